@@ -1,0 +1,85 @@
+"""Checks on the arguments of `connect`, which turn each into the form the core takes."""
+
+import operator
+import os
+import re
+from collections.abc import Mapping
+from typing import SupportsIndex
+
+from slicehouse.errors import ProgrammingError
+
+_MAX_COUNT = 2**16 - 1
+_MAX_BYTES = 2**63 - 1
+_MOUNT_SCHEMES = ("s3", "gs", "az")
+_UNITS = {
+    "": 1,
+    "b": 1,
+    "kb": 10**3,
+    "mb": 10**6,
+    "gb": 10**9,
+    "tb": 10**12,
+    "kib": 2**10,
+    "mib": 2**20,
+    "gib": 2**30,
+    "tib": 2**40,
+}
+
+
+def count(name: str, value: object) -> int | None:
+    if value is None:
+        return None
+    number = _integer(value)
+    if number is None or not 1 <= number <= _MAX_COUNT:
+        raise ProgrammingError(f"{name} must be an integer from 1 to {_MAX_COUNT}, not {value!r}")
+    return number
+
+
+def flag(name: str, value: object) -> bool:
+    if not isinstance(value, bool):
+        raise ProgrammingError(f"{name} must be True or False, not {value!r}")
+    return value
+
+
+def byte_size(name: str, value: object) -> int | None:
+    if value is None:
+        return None
+    size = _parse_size(value) if isinstance(value, str) else _integer(value)
+    if size is None or not 1 <= size <= _MAX_BYTES:
+        raise ProgrammingError(
+            f"{name} must be a positive number of bytes or a size such as '4GB' or '512MiB', not {value!r}"
+        )
+    return size
+
+
+def folder(name: str, value: object) -> str:
+    """Return an absolute path, so that a later change of directory does not move it."""
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(path, str) or not path or "\0" in path or "://" in path:
+        raise ProgrammingError(f"{name} must be the path of a local folder, not {value!r}")
+    return os.path.abspath(os.path.expanduser(path))
+
+
+def mounts(value: object) -> dict[str, str]:
+    if value is None:
+        return {}
+    if not isinstance(value, Mapping):
+        raise ProgrammingError(f"mounts must map URLs to local folders, not be a {type(value).__name__}")
+    return {_mount_point(url): folder(f"mounts[{url!r}]", path) for url, path in value.items()}
+
+
+def _mount_point(url: object) -> str:
+    scheme, _, rest = str(url).partition("://")
+    if scheme.lower() not in _MOUNT_SCHEMES or not rest.partition("/")[0]:
+        raise ProgrammingError(f"a key of mounts must be a URL such as 's3://bucket', not {url!r}")
+    return f"{scheme.lower()}://{rest.rstrip('/')}"
+
+
+def _integer(value: object) -> int | None:
+    return operator.index(value) if isinstance(value, SupportsIndex) and not isinstance(value, bool) else None
+
+
+def _parse_size(text: str) -> int | None:
+    match = re.fullmatch(r"(\d{1,20}(?:\.\d+)?)\s*([a-z]*)", text.strip().lower())
+    if match is None or match[2] not in _UNITS:
+        return None
+    return round(float(match[1]) * _UNITS[match[2]])
