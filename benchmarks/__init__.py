@@ -1,0 +1,1 @@
+"""The offload scenarios, timed against other engines (`offload`) and shown step by step (`demo`)."""

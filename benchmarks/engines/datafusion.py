@@ -1,0 +1,26 @@
+"""DataFusion, with the small table first in each join: text files give it no row counts to choose by."""
+
+import pyarrow as pa
+from datafusion import SessionConfig, SessionContext
+
+from benchmarks.datasets import SCHEMAS
+from benchmarks.engines import Setup
+from benchmarks.scenarios import Scenario
+
+
+class Runner:
+    def __init__(self, setup: Setup) -> None:
+        self._context = SessionContext(SessionConfig().with_target_partitions(setup.threads))
+        for table, schema in SCHEMAS.items():
+            name, file = f"external_{table}", str(setup.dataset.file(table))
+            if setup.dataset.is_text:
+                self._context.register_csv(
+                    name, file, schema=schema, has_header=False, delimiter="\t", file_extension=".tsv"
+                )
+            else:
+                self._context.register_parquet(name, file)
+        self._context.sql("create table phonebook as select * from external_phonebook").collect()
+
+    def run(self, scenario: Scenario) -> pa.Table:
+        query = scenario.sql("external_calls", "phonebook", "external_phonebook", small_first=True)
+        return self._context.sql(query).to_arrow_table()

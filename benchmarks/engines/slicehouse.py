@@ -1,0 +1,24 @@
+"""slicehouse, with its default settings."""
+
+import pyarrow as pa
+
+from benchmarks import warehouse
+from benchmarks.engines import Setup
+from benchmarks.scenarios import Scenario
+
+
+def load(setup: Setup, sort_key: str | None) -> None:
+    keys = "distkey (user_id)" + (f" sortkey ({sort_key})" if sort_key else "")
+    with warehouse.connect(setup.dataset, setup.threads, setup.store / "calls.wh") as con:
+        warehouse.run_all(con, warehouse.setup(setup.dataset) + warehouse.load(setup.dataset, "calls", keys))
+
+
+class Runner:
+    def __init__(self, setup: Setup) -> None:
+        self._hot = setup.store is not None
+        self._con = warehouse.connect(setup.dataset, setup.threads, setup.store and setup.store / "calls.wh")
+        if not self._hot:
+            warehouse.run_all(self._con, warehouse.setup(setup.dataset))
+
+    def run(self, scenario: Scenario) -> pa.Table:
+        return self._con.sql(warehouse.query(scenario, hot=self._hot)).to_arrow()
