@@ -1,0 +1,104 @@
+"""Fixtures for every test: a warehouse, DuckDB as the oracle, and places to keep files."""
+
+import logging
+import os
+import shutil
+import socket
+from urllib.parse import urlsplit
+
+import pytest
+
+import slicehouse
+
+pytest.register_assert_rewrite("support")
+
+from support.oracle import open_duckdb  # noqa: E402
+from support.stores import Bucket, Folder, S3Server  # noqa: E402
+
+S3_SERVERS = ["moto", "real"]
+
+
+def pytest_configure(config):
+    """Keep every AWS client on this machine and away from the developer's own credentials."""
+    # Bound but never listening: a test that forgot its S3 fixture is refused at once.
+    dead_end = socket.socket()
+    dead_end.bind(("127.0.0.1", 0))
+    config.add_cleanup(dead_end.close)
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(
+        S3Server(f"http://127.0.0.1:{dead_end.getsockname()[1]}").environment(),
+        AWS_EC2_METADATA_DISABLED="true",
+        AWS_CONFIG_FILE=os.devnull,
+        AWS_SHARED_CREDENTIALS_FILE=os.devnull,
+        NO_PROXY="127.0.0.1,localhost,::1",
+        no_proxy="127.0.0.1,localhost,::1",
+    )
+
+
+@pytest.fixture(scope="session")
+def moto_server():
+    from moto.server import ThreadedMotoServer
+
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)
+    server = ThreadedMotoServer(ip_address="127.0.0.1", port=0, verbose=False)
+    server.start()
+    yield S3Server(f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    server.stop()
+
+
+@pytest.fixture(scope="session")
+def real_server():
+    """A server that checks signatures, which moto does not."""
+    names = [f"SLICEHOUSE_TEST_S3_{name}" for name in ("ENDPOINT", "ACCESS_KEY", "SECRET_KEY")]
+    if not all(os.environ.get(name) for name in names):
+        pytest.skip(f"needs an S3 server on loopback: set {', '.join(names)}")
+    server = S3Server(*(os.environ[name] for name in names))
+    if urlsplit(server.endpoint).hostname not in ("127.0.0.1", "localhost", "::1"):
+        pytest.fail(f"{names[0]} must be a loopback URL, such as http://127.0.0.1:9000")
+    return server
+
+
+def new_bucket(request, kind):
+    server = request.getfixturevalue(f"{kind}_server")
+    monkeypatch = request.getfixturevalue("monkeypatch")
+    for name, value in server.environment().items():
+        monkeypatch.setenv(name, value)
+    bucket = Bucket(server)
+    request.addfinalizer(bucket.destroy)
+    return bucket
+
+
+@pytest.fixture(params=S3_SERVERS)
+def s3(request):
+    """An empty bucket on each S3 server, with the AWS variables pointing at it."""
+    return new_bucket(request, request.param)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    files = Folder(tmp_path / "files")
+    yield files
+    # pytest would keep them, and a long random run writes gigabytes.
+    shutil.rmtree(files.path)
+
+
+@pytest.fixture(params=["local", *S3_SERVERS])
+def store(request, folder):
+    """An empty local folder, then an empty bucket on each S3 server."""
+    return folder if request.param == "local" else new_bucket(request, request.param)
+
+
+@pytest.fixture
+def con(request):
+    # A connection may read the AWS variables as it opens, so the bucket has to come first.
+    for name in {"s3", "store"}.intersection(request.fixturenames):
+        request.getfixturevalue(name)
+    with slicehouse.connect() as connection:
+        yield connection
+
+
+@pytest.fixture
+def duck():
+    with open_duckdb() as connection:
+        yield connection
