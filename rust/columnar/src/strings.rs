@@ -1,0 +1,278 @@
+//! Text in Arrow's view layout: 16 bytes per value, holding up to 12 bytes inline or pointing into a buffer.
+
+use std::sync::Arc;
+
+use arrow::array::StringViewArray;
+use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
+
+use crate::select::gather;
+
+pub(crate) const INLINE_BYTES: usize = 12;
+/// A view's offset is a signed 32-bit number.
+const BUFFER_LIMIT: usize = 1 << 30;
+
+/// Every view refers to valid UTF-8: each constructor either checks that or is given `str`s.
+#[derive(Clone, Debug)]
+pub struct Strings {
+    views: ScalarBuffer<u128>,
+    buffers: Arc<[Buffer]>,
+}
+
+#[inline]
+pub fn trim_blanks(text: &str) -> &str {
+    let blanks = text.bytes().rev().take_while(|&byte| byte == b' ').count();
+    &text[..text.len() - blanks]
+}
+
+#[inline]
+fn view_length(view: u128) -> usize {
+    view as u32 as usize
+}
+
+/// The view of `bytes[start..start + length]`, where `bytes` is buffer number `buffer`.
+#[inline]
+fn view_of(bytes: &[u8], start: usize, length: usize, buffer: usize) -> u128 {
+    let head = match bytes[start..].first_chunk::<16>() {
+        Some(head) => u128::from_le_bytes(*head),
+        None => short_head(&bytes[start..]),
+    };
+    let body = if length <= INLINE_BYTES {
+        head & ((1 << (length * 8)) - 1)
+    } else {
+        u128::from(head as u32) | (buffer as u128) << 32 | (start as u128) << 64
+    };
+    body << 32 | length as u128
+}
+
+/// Up to 15 bytes as a little-endian number, from overlapping loads instead of a call to `memcpy`.
+#[inline]
+fn short_head(bytes: &[u8]) -> u128 {
+    let length = bytes.len();
+    if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        u128::from(u64::from_le_bytes(*first)) | u128::from(u64::from_le_bytes(*last)) << ((length - 8) * 8)
+    } else if let (Some(first), Some(last)) = (bytes.first_chunk(), bytes.last_chunk()) {
+        (u64::from(u32::from_le_bytes(*first)) | u64::from(u32::from_le_bytes(*last)) << ((length - 4) * 8)).into()
+    } else {
+        bytes.iter().rev().fold(0u32, |head, &byte| head << 8 | u32::from(byte)).into()
+    }
+}
+
+#[inline]
+fn view_bytes<'a>(view: &'a u128, buffer: impl FnOnce(usize) -> &'a [u8]) -> &'a [u8] {
+    let length = view_length(*view);
+    if length <= INLINE_BYTES {
+        &bytemuck::bytes_of(view)[4..4 + length]
+    } else {
+        let start = (view >> 96) as usize;
+        &buffer((view >> 64) as u32 as usize)[start..start + length]
+    }
+}
+
+impl Strings {
+    /// Views of `(start, length)` spans, without copying. Fails with the index of the first span that is not UTF-8.
+    pub fn from_spans(buffer: Buffer, spans: impl Iterator<Item = (usize, usize)>) -> Result<Self, usize> {
+        assert!(buffer.len() <= i32::MAX as usize);
+        let bytes = buffer.as_slice();
+        let (mut first, mut last) = (bytes.len(), 0);
+        let views: Vec<u128> = spans
+            .map(|(start, length)| {
+                if length > 0 {
+                    (first, last) = (first.min(start), last.max(start + length));
+                }
+                view_of(bytes, start, length, 0)
+            })
+            .collect();
+        // One pass over the whole stretch is cheapest, unless the spans are few and far between.
+        let stretch = &bytes[first.min(last)..last];
+        if stretch.len() > views.len() * 256 || !stretch.is_ascii() {
+            let invalid = |view| {
+                let text = view_bytes(view, |_| bytes);
+                !text.is_ascii() && simdutf8::basic::from_utf8(text).is_err()
+            };
+            if let Some(index) = views.iter().position(invalid) {
+                return Err(index);
+            }
+        }
+        Ok(Self { views: views.into(), buffers: Arc::new([buffer]) })
+    }
+
+    pub fn len(&self) -> usize {
+        self.views.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.views.is_empty()
+    }
+
+    #[inline]
+    pub fn get(&self, index: usize) -> &str {
+        let bytes = view_bytes(&self.views[index], |buffer| self.buffers[buffer].as_slice());
+        // SAFETY: views refer to valid UTF-8; see the type's invariant.
+        unsafe { std::str::from_utf8_unchecked(bytes) }
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &str> + Clone {
+        (0..self.len()).map(|index| self.get(index))
+    }
+
+    /// Two values of up to 12 bytes are equal exactly when their views are.
+    pub fn views(&self) -> &[u128] {
+        &self.views
+    }
+
+    pub fn lengths(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
+        self.views.iter().map(|&view| view_length(view))
+    }
+
+    pub fn take(&self, indices: &[u32]) -> Self {
+        Self { views: gather(&self.views, indices).into(), buffers: self.buffers.clone() }
+    }
+
+    pub fn slice(&self, start: usize, length: usize) -> Self {
+        Self { views: self.views.slice(start, length), buffers: self.buffers.clone() }
+    }
+
+    /// Cuts each value to the prefix that `keep` returns, sharing the buffers.
+    pub fn prefixes(&self, keep: impl Fn(&str) -> &str) -> Self {
+        let shortened = |(text, &view): (&str, &u128)| {
+            let length = text.floor_char_boundary(keep(text).len());
+            if length == text.len() {
+                view
+            } else if length <= INLINE_BYTES {
+                view_of(text.as_bytes(), 0, length, 0)
+            } else {
+                view >> 32 << 32 | length as u128
+            }
+        };
+        let views: Vec<u128> = self.iter().zip(self.views()).map(shortened).collect();
+        Self { views: views.into(), buffers: self.buffers.clone() }
+    }
+
+    pub fn has_trailing_blanks(&self) -> bool {
+        self.iter().any(|text| text.as_bytes().last() == Some(&b' '))
+    }
+
+    pub fn without_trailing_blanks(&self) -> Self {
+        if self.has_trailing_blanks() { self.prefixes(trim_blanks) } else { self.clone() }
+    }
+
+    /// Bytes of the values that do not fit in their views.
+    pub fn spilled_bytes(&self) -> usize {
+        self.lengths().filter(|&length| length > INLINE_BYTES).sum()
+    }
+
+    /// Lets go of buffers that are mostly unused, before the values are kept for long.
+    pub fn compact(&self) -> Self {
+        let held: usize = self.buffers.iter().map(Buffer::len).sum();
+        if held <= 2 * self.spilled_bytes() { self.clone() } else { Self::concat([self].into_iter()) }
+    }
+
+    pub fn concat<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let mut builder = StringsBuilder::with_capacity(parts.clone().map(Self::len).sum());
+        builder.current.reserve(parts.clone().map(Self::spilled_bytes).sum::<usize>().min(BUFFER_LIMIT));
+        for part in parts {
+            (0..part.len()).for_each(|index| builder.push_from(part, index));
+        }
+        builder.finish()
+    }
+
+    pub(crate) fn to_arrow(&self, nulls: Option<NullBuffer>) -> StringViewArray {
+        assert!(nulls.as_ref().is_none_or(|nulls| nulls.len() == self.len()));
+        // SAFETY: the views are well formed and refer to valid UTF-8 inside the buffers.
+        unsafe { StringViewArray::new_unchecked(self.views.clone(), self.buffers.clone(), nulls) }
+    }
+}
+
+impl From<&StringViewArray> for Strings {
+    fn from(array: &StringViewArray) -> Self {
+        // The view under a NULL may hold anything.
+        let views = match arrow::array::Array::nulls(array) {
+            None => array.views().clone(),
+            Some(nulls) => array.views().iter().zip(nulls).map(|(&view, valid)| if valid { view } else { 0 }).collect(),
+        };
+        Self { views, buffers: array.data_buffers().iter().cloned().collect() }
+    }
+}
+
+impl<S: AsRef<str>> FromIterator<S> for Strings {
+    fn from_iter<I: IntoIterator<Item = S>>(texts: I) -> Self {
+        let texts = texts.into_iter();
+        let mut builder = StringsBuilder::with_capacity(texts.size_hint().0);
+        texts.for_each(|text| builder.push(text.as_ref()));
+        builder.finish()
+    }
+}
+
+#[derive(Default, Debug)]
+pub struct StringsBuilder {
+    views: Vec<u128>,
+    full: Vec<Buffer>,
+    current: Vec<u8>,
+}
+
+impl StringsBuilder {
+    pub fn with_capacity(values: usize) -> Self {
+        Self { views: Vec::with_capacity(values), ..Self::default() }
+    }
+
+    #[inline]
+    pub fn push(&mut self, text: &str) {
+        let mut view = view_of(text.as_bytes(), 0, text.len(), self.full.len());
+        if text.len() > INLINE_BYTES {
+            view |= (self.current.len() as u128) << 96;
+            self.current.extend_from_slice(text.as_bytes());
+            if self.current.len() >= BUFFER_LIMIT {
+                self.full.push(Buffer::from_vec(std::mem::take(&mut self.current)));
+            }
+        }
+        self.views.push(view);
+    }
+
+    #[inline]
+    pub fn push_from(&mut self, source: &Strings, index: usize) {
+        let view = source.views[index];
+        if view_length(view) <= INLINE_BYTES { self.views.push(view) } else { self.push(source.get(index)) }
+    }
+
+    pub(crate) fn views(&self) -> &[u128] {
+        &self.views
+    }
+
+    #[inline]
+    pub(crate) fn bytes(&self, index: usize) -> &[u8] {
+        view_bytes(&self.views[index], |buffer| self.full.get(buffer).map_or(&self.current, Buffer::as_slice))
+    }
+
+    pub(crate) fn memory(&self) -> usize {
+        self.views.len() * 16 + self.full.len() * BUFFER_LIMIT + self.current.len()
+    }
+
+    pub fn finish(mut self) -> Strings {
+        self.full.push(Buffer::from_vec(self.current));
+        Strings { views: self.views.into(), buffers: self.full.into() }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn views_of_every_length_are_what_arrow_expects() {
+        let texts: Vec<String> = (0..40).map(|length| "é0123456789".chars().cycle().take(length).collect()).collect();
+        let strings: Strings = texts.iter().collect();
+        let padded: Strings = texts.iter().map(|text| format!("{text}   ")).collect();
+        for strings in [strings, padded.without_trailing_blanks()] {
+            let array = strings.to_arrow(None);
+            arrow::array::Array::to_data(&array).validate_full().unwrap();
+            assert!(array.iter().flatten().eq(&texts));
+            assert!(strings.iter().eq(&texts));
+        }
+    }
+
+    #[test]
+    fn a_span_that_splits_a_character_is_refused() {
+        let buffer = Buffer::from("aé".as_bytes());
+        assert_eq!(Strings::from_spans(buffer, [(0, 1), (0, 3), (0, 2)].into_iter()).unwrap_err(), 2);
+    }
+}

@@ -1,0 +1,164 @@
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+
+use arrow::buffer::ScalarBuffer;
+
+use crate::select::gather;
+use crate::{Array, BLOCK_ROWS, Layout, Strings, Value};
+
+/// Values that many rows refer to by position. Entries may repeat, be NULL, or be used by no row.
+#[derive(Debug)]
+pub struct Dictionary {
+    id: u64,
+    pub entries: Array,
+    truths: OnceLock<Vec<bool>>,
+}
+
+impl Dictionary {
+    pub fn new(entries: Array) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), entries, truths: OnceLock::new() })
+    }
+
+    /// Never reused, so work done per entry can be remembered under it.
+    pub fn id(&self) -> u64 {
+        self.id
+    }
+
+    /// Which boolean entries are true, a byte each, for filters to look up.
+    pub fn truths(&self) -> &[bool] {
+        self.truths.get_or_init(|| {
+            let values = self.entries.ints().iter().enumerate();
+            values.map(|(entry, &value)| value != 0 && self.entries.is_valid(entry)).collect()
+        })
+    }
+}
+
+/// A column of a batch, as encoded as its source had it.
+#[derive(Clone, Debug)]
+pub enum Vector {
+    Flat(Array),
+    /// Dictionary pages, runs, and the build side of a join.
+    Coded(ScalarBuffer<u32>, Arc<Dictionary>),
+    /// One value, and how many rows have it.
+    Constant(Array, usize),
+}
+
+impl Vector {
+    pub fn constant(layout: Layout, value: &Value, rows: usize) -> Self {
+        Self::Constant(Array::single(layout, value), rows)
+    }
+
+    pub fn len(&self) -> usize {
+        match self {
+            Self::Flat(array) => array.len(),
+            Self::Coded(codes, _) => codes.len(),
+            Self::Constant(_, rows) => *rows,
+        }
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.len() == 0
+    }
+
+    /// The values that the rows draw on.
+    pub fn entries(&self) -> &Array {
+        match self {
+            Self::Flat(array) | Self::Constant(array, _) => array,
+            Self::Coded(_, dictionary) => &dictionary.entries,
+        }
+    }
+
+    pub fn flat(&self) -> Array {
+        match self {
+            Self::Flat(array) => array.clone(),
+            Self::Coded(codes, dictionary) => dictionary.entries.take(codes),
+            Self::Constant(value, rows) => value.take(&vec![0; *rows]),
+        }
+    }
+
+    /// Decoded, and holding on to no page or dictionary: fit to be kept.
+    pub fn owned(&self) -> Array {
+        self.flat().map_strings(Strings::compact)
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Self {
+        match self {
+            Self::Flat(array) => Self::Flat(array.take(rows)),
+            Self::Coded(codes, dictionary) => Self::Coded(gather(codes, rows).into(), dictionary.clone()),
+            Self::Constant(value, _) => Self::Constant(value.clone(), rows.len()),
+        }
+    }
+
+    /// Takes `rows`, or keeps all for `None`.
+    pub fn select(self, rows: Option<&[u32]>) -> Self {
+        match rows {
+            Some(rows) => self.take(rows),
+            None => self,
+        }
+    }
+
+    pub fn slice(&self, start: usize, length: usize) -> Self {
+        match self {
+            Self::Flat(array) => Self::Flat(array.slice(start, length)),
+            Self::Coded(codes, dictionary) => Self::Coded(codes.slice(start, length), dictionary.clone()),
+            Self::Constant(value, _) => Self::Constant(value.clone(), length),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Batch {
+    pub columns: Vec<Vector>,
+    pub rows: usize,
+}
+
+impl Batch {
+    pub fn from_arrays(arrays: impl IntoIterator<Item = Array>, rows: usize) -> Self {
+        Self { columns: arrays.into_iter().map(Vector::Flat).collect(), rows }
+    }
+
+    pub fn from_rows(layouts: impl Iterator<Item = Layout>, rows: &[Vec<Value>]) -> Self {
+        let column = |(index, layout)| Array::from_values(layout, rows.iter().map(|row: &Vec<Value>| &row[index]));
+        Self::from_arrays(layouts.enumerate().map(column), rows.len())
+    }
+
+    fn map(&self, rows: usize, change: impl Fn(&Vector) -> Vector) -> Self {
+        Self { columns: self.columns.iter().map(change).collect(), rows }
+    }
+
+    pub fn take(&self, rows: &[u32]) -> Self {
+        self.map(rows.len(), |column| column.take(rows))
+    }
+
+    pub fn slice(&self, start: usize, length: usize) -> Self {
+        self.map(length, |column| column.slice(start, length))
+    }
+
+    /// See [`Vector::owned`].
+    pub fn owned(&self) -> Self {
+        self.map(self.rows, |column| Vector::Flat(column.owned()))
+    }
+
+    pub fn project(&self, columns: &[usize]) -> Self {
+        Self { columns: columns.iter().map(|&column| self.columns[column].clone()).collect(), rows: self.rows }
+    }
+
+    /// The rows, in pieces of at most [`BLOCK_ROWS`].
+    pub fn blocks(&self) -> impl Iterator<Item = Self> {
+        (0..self.rows).step_by(BLOCK_ROWS).map(|start| self.slice(start, BLOCK_ROWS.min(self.rows - start)))
+    }
+
+    /// One column of all the batches, end to end.
+    pub fn concat_column(batches: &[Self], column: usize, layout: Layout) -> Array {
+        Array::concat(layout, &batches.iter().map(|batch| batch.columns[column].flat()).collect::<Vec<_>>())
+    }
+
+    pub fn memory(&self) -> usize {
+        let memory = |column: &Vector| match column {
+            Vector::Coded(codes, _) => codes.len() * 4,
+            _ => column.entries().memory(),
+        };
+        self.columns.iter().map(memory).sum()
+    }
+}

@@ -1,0 +1,320 @@
+//! Aggregates that keep a fixed state per group.
+
+use arrow::buffer::NullBuffer;
+use columnar::select::gather;
+use columnar::{Array, Layout, Result, SqlType, Strings, Vector, float_order};
+use expr::decimal::out_of_range;
+use plan::{AggregateCall, AggregateFunction as Function};
+
+/// Each row's group, and how many groups there are so far.
+#[derive(Clone, Copy)]
+pub(super) struct Groups<'a> {
+    pub ids: &'a [u32],
+    pub count: usize,
+}
+
+pub(super) trait Accumulator: Send {
+    /// `values` is `None` for COUNT(*).
+    fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()>;
+
+    /// Takes in another accumulator's [`Self::state`].
+    fn merge(&mut self, groups: Groups, state: &[Array]) -> Result<()>;
+
+    fn state(self: Box<Self>, groups: usize) -> Vec<Array>;
+
+    fn finish(self: Box<Self>, groups: usize) -> Result<Array>;
+}
+
+/// `None` for a holistic call.
+pub(super) fn accumulator(call: &AggregateCall, ty: SqlType) -> Option<Box<dyn Accumulator>> {
+    let input = call.arg.as_ref().map_or(SqlType::BigInt, |arg| arg.ty);
+    // Every thread sums in 128 bits what might overflow 64, so that only the total decides.
+    let wide_sum = |a: i128, b: i128| a.checked_add(b);
+    Some(match (&call.function, input.layout()) {
+        (Function::Count | Function::Total, _) => {
+            Box::new(Count { counts: Vec::new(), sums: call.function == Function::Total })
+        }
+        (Function::Sum, Layout::Float) => fold(
+            ty,
+            0.0,
+            |a: f64, b: f64| Some(a + b).filter(|sum| !sum.is_infinite() || a.is_infinite() || b.is_infinite()),
+            Array::floats,
+        ),
+        (Function::Sum, Layout::Wide) => fold(ty, 0, wide_sum, Array::wides),
+        (Function::Sum, _) if ty.layout() == Layout::Int && input != SqlType::BigInt => {
+            fold(ty, 0, i64::checked_add, Array::ints)
+        }
+        (Function::Sum, _) => fold(ty, 0, wide_sum, Array::ints),
+        (Function::Min | Function::Max, Layout::Text) => {
+            Box::new(TextExtreme { best: Vec::new(), greatest: call.function == Function::Max })
+        }
+        (Function::Min, Layout::Int) => fold(ty, i64::MAX, |a: i64, b| Some(a.min(b)), Array::ints),
+        (Function::Max, Layout::Int) => fold(ty, i64::MIN, |a: i64, b| Some(a.max(b)), Array::ints),
+        (Function::Min, Layout::Wide) => fold(ty, i128::MAX, |a: i128, b| Some(a.min(b)), Array::wides),
+        (Function::Max, Layout::Wide) => fold(ty, i128::MIN, |a: i128, b| Some(a.max(b)), Array::wides),
+        (Function::Min, Layout::Float) => {
+            fold(ty, f64::NAN, |a, b| Some(if float_order(b) < float_order(a) { b } else { a }), Array::floats)
+        }
+        (Function::Max, Layout::Float) => {
+            fold(ty, f64::NEG_INFINITY, |a, b| Some(if float_order(b) > float_order(a) { b } else { a }), Array::floats)
+        }
+        (Function::BitAnd, _) => fold(ty, -1, |a: i64, b| Some(a & b), Array::ints),
+        (Function::BitOr, _) => fold(ty, 0, |a: i64, b| Some(a | b), Array::ints),
+        (&Function::Variance { sample }, _) => Box::new(Variance { moments: Vec::new(), sample }),
+        (Function::Percentile { .. } | Function::Listagg { .. }, _) => return None,
+    })
+}
+
+/// Runs `job` on the groups and values of the rows that are not NULL.
+fn without_nulls<T>(ids: &[u32], values: &Vector, job: impl FnOnce(&[u32], &Vector) -> T) -> T {
+    let entries = values.entries();
+    let rows = match values {
+        _ if entries.nulls.is_none() => return job(ids, values),
+        // The usual dictionary has one NULL, at its end.
+        Vector::Coded(codes, _) if entries.null_count() == 1 && !entries.is_valid(entries.len() - 1) => {
+            let null = entries.len() as u32 - 1;
+            columnar::select::positions(codes, |code| code != null)
+        }
+        _ => values.flat().valid_rows(),
+    };
+    let values = match values.take(&rows) {
+        Vector::Constant(..) => Vector::Flat(Array::empty(entries.layout())),
+        taken => taken,
+    };
+    job(&gather(ids, &rows), &values)
+}
+
+/// A state that an array can hold.
+trait State: Copy + Send + 'static {
+    fn slice(array: &Array) -> &[Self];
+    fn array(states: Vec<Self>) -> Array;
+}
+
+macro_rules! state {
+    ($($ty:ty => $slice:ident),*) => {$(
+        impl State for $ty {
+            fn slice(array: &Array) -> &[Self] {
+                array.$slice()
+            }
+
+            fn array(states: Vec<Self>) -> Array {
+                states.into()
+            }
+        }
+    )*};
+}
+
+state!(i64 => ints, i128 => wides, f64 => floats);
+
+/// Combines values of type `V` into a state of type `S`; `combine` gives `None` on overflow.
+struct Fold<S, V, F> {
+    states: Vec<S>,
+    /// Which groups have had a value. `None` while no NULL has come, since every group has a row.
+    seen: Option<Vec<bool>>,
+    identity: S,
+    combine: F,
+    values: fn(&Array) -> &[V],
+    ty: SqlType,
+}
+
+fn fold<S: State + From<V>, V: State, F: Fn(S, S) -> Option<S> + Send + 'static>(
+    ty: SqlType,
+    identity: S,
+    combine: F,
+    values: fn(&Array) -> &[V],
+) -> Box<dyn Accumulator> {
+    Box::new(Fold { states: Vec::new(), seen: None, identity, combine, values, ty })
+}
+
+impl<S: State, V, F: Fn(S, S) -> Option<S>> Fold<S, V, F> {
+    #[inline]
+    fn apply(&mut self, ids: &[u32], mut values: impl Iterator<Item = S>) -> Option<()> {
+        if let [only] = self.states.as_mut_slice() {
+            *only = values.try_fold(*only, &self.combine)?;
+            return Some(());
+        }
+        let states = self.states.as_mut_slice();
+        for (&id, value) in ids.iter().zip(values) {
+            states[id as usize] = (self.combine)(states[id as usize], value)?;
+        }
+        Some(())
+    }
+
+    fn add<T: Copy>(&mut self, groups: Groups, values: &Vector, slice: fn(&Array) -> &[T]) -> Result<()>
+    where
+        S: From<T>,
+    {
+        if values.entries().nulls.is_some() {
+            self.seen.get_or_insert_with(|| vec![true; self.states.len()]);
+        }
+        self.states.resize(groups.count, self.identity);
+        let applied = without_nulls(groups.ids, values, |ids, values| {
+            if let Some(seen) = &mut self.seen {
+                seen.resize(groups.count, false);
+                ids.iter().for_each(|&id| seen[id as usize] = true);
+            }
+            let entries = slice(values.entries());
+            match values {
+                Vector::Flat(_) => self.apply(ids, entries.iter().map(|&value| value.into())),
+                Vector::Coded(codes, _) => self.apply(ids, codes.iter().map(|&code| entries[code as usize].into())),
+                Vector::Constant(_, rows) => self.apply(ids, std::iter::repeat_n(entries[0].into(), *rows)),
+            }
+        });
+        applied.ok_or_else(|| out_of_range(self.ty))
+    }
+}
+
+impl<S: State + From<V>, V: State, F: Fn(S, S) -> Option<S> + Send> Accumulator for Fold<S, V, F> {
+    fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
+        self.add(groups, values.expect("only COUNT has no argument"), self.values)
+    }
+
+    fn merge(&mut self, groups: Groups, state: &[Array]) -> Result<()> {
+        self.add::<S>(groups, &Vector::Flat(state[0].clone()), S::slice)
+    }
+
+    fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
+        let seen = if self.states.len() < groups { Some(vec![false; groups]) } else { self.seen };
+        self.states.resize(groups, self.identity);
+        vec![S::array(self.states).with_nulls(seen.map(NullBuffer::from))]
+    }
+
+    fn finish(self: Box<Self>, groups: usize) -> Result<Array> {
+        let (ty, results) = (self.ty, self.state(groups).remove(0));
+        if results.layout() != Layout::Wide {
+            return Ok(results);
+        }
+        let (least, greatest) = ty.range();
+        if results
+            .wides()
+            .iter()
+            .enumerate()
+            .any(|(group, result)| !(least..=greatest).contains(result) && results.is_valid(group))
+        {
+            return Err(out_of_range(ty));
+        }
+        if ty.layout() == Layout::Wide { Ok(results) } else { columnar::arrow_io::narrow(&results, ty) }
+    }
+}
+
+struct Count {
+    counts: Vec<i64>,
+    /// Whether the values are counts to add up.
+    sums: bool,
+}
+
+impl Accumulator for Count {
+    fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
+        self.counts.resize(groups.count, 0);
+        let counts = self.counts.as_mut_slice();
+        let mut count = |ids: &[u32]| match counts {
+            [only] => *only += ids.len() as i64,
+            _ => ids.iter().for_each(|&id| counts[id as usize] += 1),
+        };
+        match values {
+            Some(values) if self.sums => return self.merge(groups, &[values.flat()]),
+            Some(values) => without_nulls(groups.ids, values, |ids, _| count(ids)),
+            None => count(groups.ids),
+        }
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, state: &[Array]) -> Result<()> {
+        self.counts.resize(groups.count, 0);
+        without_nulls(groups.ids, &Vector::Flat(state[0].clone()), |ids, counts| {
+            ids.iter().zip(counts.entries().ints()).for_each(|(&id, count)| self.counts[id as usize] += count);
+        });
+        Ok(())
+    }
+
+    fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
+        self.counts.resize(groups, 0);
+        vec![self.counts.into()]
+    }
+
+    fn finish(self: Box<Self>, groups: usize) -> Result<Array> {
+        Ok(self.state(groups).remove(0))
+    }
+}
+
+struct TextExtreme {
+    best: Vec<Option<String>>,
+    greatest: bool,
+}
+
+impl Accumulator for TextExtreme {
+    fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
+        self.best.resize(groups.count, None);
+        without_nulls(groups.ids, values.expect("only COUNT has no argument"), |ids, values| {
+            for (&id, text) in ids.iter().zip(values.flat().strings().iter()) {
+                match &mut self.best[id as usize] {
+                    Some(best) if text == best || (text > best.as_str()) != self.greatest => {}
+                    best => text.clone_into(best.get_or_insert_default()),
+                }
+            }
+        });
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, state: &[Array]) -> Result<()> {
+        self.update(groups, Some(&Vector::Flat(state[0].clone())))
+    }
+
+    fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
+        self.best.resize(groups, None);
+        let texts: Strings = self.best.iter().map(|best| best.as_deref().unwrap_or_default()).collect();
+        vec![Array::from(texts).with_nulls(Some(self.best.iter().map(Option::is_some).collect()))]
+    }
+
+    fn finish(self: Box<Self>, groups: usize) -> Result<Array> {
+        Ok(self.state(groups).remove(0))
+    }
+}
+
+/// Keeps the count, the mean and the sum of squared deviations, which unlike a sum of squares does not cancel.
+struct Variance {
+    moments: Vec<[f64; 3]>,
+    sample: bool,
+}
+
+impl Variance {
+    #[inline]
+    fn add(&mut self, id: u32, [count, mean, squares]: [f64; 3]) {
+        let own = &mut self.moments[id as usize];
+        let (total, distance) = (own[0] + count, mean - own[1]);
+        let step = distance * count / total.max(1.0);
+        *own = [total, own[1] + step, own[2] + squares + distance * step * own[0]];
+    }
+}
+
+impl Accumulator for Variance {
+    fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
+        self.moments.resize(groups.count, [0.0; 3]);
+        without_nulls(groups.ids, values.expect("only COUNT has no argument"), |ids, values| {
+            ids.iter().zip(values.flat().floats()).for_each(|(&id, &value)| self.add(id, [1.0, value, 0.0]));
+        });
+        Ok(())
+    }
+
+    fn merge(&mut self, groups: Groups, state: &[Array]) -> Result<()> {
+        self.moments.resize(groups.count, [0.0; 3]);
+        groups
+            .ids
+            .iter()
+            .enumerate()
+            .for_each(|(row, &id)| self.add(id, [0, 1, 2].map(|moment| state[moment].floats()[row])));
+        Ok(())
+    }
+
+    fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
+        self.moments.resize(groups, [0.0; 3]);
+        (0..3).map(|moment| self.moments.iter().map(|moments| moments[moment]).collect::<Vec<_>>().into()).collect()
+    }
+
+    fn finish(mut self: Box<Self>, groups: usize) -> Result<Array> {
+        self.moments.resize(groups, [0.0; 3]);
+        let divisor = |moments: &[f64; 3]| moments[0] - f64::from(self.sample);
+        let variances: Vec<f64> = self.moments.iter().map(|moments| moments[2] / divisor(moments).max(1.0)).collect();
+        Ok(Array::from(variances).with_nulls(Some(self.moments.iter().map(|moments| divisor(moments) > 0.0).collect())))
+    }
+}

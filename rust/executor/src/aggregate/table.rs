@@ -1,0 +1,154 @@
+use columnar::{Array, BLOCK_ROWS, Batch, Result, Vector, Workers};
+use plan::Aggregate;
+
+use super::accumulators::{Accumulator, Groups, accumulator};
+use super::holistic::Holistic;
+use crate::keys::{KeyCache, KeyIndex};
+
+/// Groups with their unfinished aggregates.
+pub(super) struct Partial {
+    pub groups: usize,
+    pub keys: Vec<Array>,
+    states: Vec<Vec<Array>>,
+}
+
+impl Partial {
+    fn map(&self, groups: usize, change: impl Fn(&Array) -> Array) -> Self {
+        Self {
+            groups,
+            keys: self.keys.iter().map(&change).collect(),
+            states: self.states.iter().map(|state| state.iter().map(&change).collect()).collect(),
+        }
+    }
+
+    pub fn take(&self, groups: &[u32]) -> Self {
+        self.map(groups.len(), |array| array.take(groups))
+    }
+}
+
+enum Call {
+    Running(Box<dyn Accumulator>),
+    Holistic(Holistic),
+}
+
+pub(super) struct GroupTable<'a> {
+    aggregate: &'a Aggregate,
+    index: KeyIndex,
+    cache: KeyCache,
+    /// The keys as each group's first row had them.
+    keys: Vec<Batch>,
+    key_bytes: usize,
+    calls: Vec<Call>,
+    workers: Workers,
+}
+
+impl<'a> GroupTable<'a> {
+    pub fn new(aggregate: &'a Aggregate) -> Self {
+        let call = |(column, call): &(expr::Column, plan::AggregateCall)| match accumulator(call, column.ty) {
+            Some(accumulator) => Call::Running(accumulator),
+            None => Call::Holistic(Holistic::new(call.clone())),
+        };
+        let (index, calls) =
+            (KeyIndex::new(aggregate.keys.iter().map(|(_, key)| key)), aggregate.calls.iter().map(call).collect());
+        Self {
+            aggregate,
+            index,
+            cache: KeyCache::default(),
+            keys: Vec::new(),
+            key_bytes: 0,
+            calls,
+            workers: Workers::ONE,
+        }
+    }
+
+    pub fn sorting_with(self, workers: Workers) -> Self {
+        Self { workers, ..self }
+    }
+
+    /// Without keys there is one group, even of no rows.
+    pub fn groups(&self) -> usize {
+        if self.aggregate.keys.is_empty() { 1 } else { self.index.len() }
+    }
+
+    pub fn memory(&self) -> usize {
+        self.index.memory() + self.key_bytes + self.groups() * self.calls.len() * 16
+    }
+
+    fn assign(&mut self, keys: &[Vector], rows: usize) -> Vec<u32> {
+        if keys.is_empty() {
+            return vec![0; rows];
+        }
+        let known = self.index.len();
+        let ids = self.index.insert(keys, rows, &mut self.cache);
+        if self.index.len() > known {
+            // New ids first appear in order.
+            let mut firsts = columnar::select::positions(&ids, |id| id >= known as u32);
+            let mut found = 0;
+            for index in 0..firsts.len() {
+                firsts[found] = firsts[index];
+                found += usize::from(ids[firsts[index] as usize] as usize == known + found);
+            }
+            let new = Batch { columns: keys.to_vec(), rows }.take(&firsts[..found]).owned();
+            self.key_bytes += new.memory();
+            self.keys.push(new);
+        }
+        ids
+    }
+
+    /// Takes a batch of the keys and then the calls' operands. Returns each row's group.
+    pub fn update(&mut self, batch: &Batch) -> Result<Vec<u32>> {
+        let (keys, mut operands) = batch.columns.split_at(self.aggregate.keys.len());
+        let ids = self.assign(keys, batch.rows);
+        let groups = Groups { ids: &ids, count: self.groups() };
+        for (call, (_, written)) in self.calls.iter_mut().zip(&self.aggregate.calls) {
+            let own = operands.split_off(..written.exprs().count()).expect("the batch has every operand");
+            match call {
+                Call::Running(accumulator) => accumulator.update(groups, own.first())?,
+                Call::Holistic(holistic) => holistic.update(&ids, own),
+            }
+        }
+        Ok(ids)
+    }
+
+    pub fn merge(&mut self, partial: &Partial) -> Result<()> {
+        for start in (0..partial.groups).step_by(BLOCK_ROWS) {
+            let rows = BLOCK_ROWS.min(partial.groups - start);
+            let block = partial.map(rows, |array| array.slice(start, rows));
+            let ids = self.assign(&block.keys.into_iter().map(Vector::Flat).collect::<Vec<_>>(), rows);
+            let groups = Groups { ids: &ids, count: self.groups() };
+            for (call, state) in self.calls.iter_mut().zip(&block.states) {
+                if let Call::Running(accumulator) = call {
+                    accumulator.merge(groups, state)?;
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn key_arrays(&self) -> Vec<Array> {
+        self.aggregate
+            .keys
+            .iter()
+            .enumerate()
+            .map(|(index, (column, _))| Batch::concat_column(&self.keys, index, column.ty.layout()))
+            .collect()
+    }
+
+    /// Holistic calls have no partial state; tables that have them are never merged.
+    pub fn into_partial(self) -> Partial {
+        let (groups, keys) = (self.groups(), self.key_arrays());
+        let state = |call| if let Call::Running(accumulator) = call { accumulator.state(groups) } else { Vec::new() };
+        Partial { groups, keys, states: self.calls.into_iter().map(state).collect() }
+    }
+
+    pub fn finish(self) -> Result<Batch> {
+        let (groups, mut columns) = (self.groups(), self.key_arrays());
+        for call in self.calls {
+            columns.push(match call {
+                Call::Running(accumulator) => accumulator.finish(groups)?,
+                Call::Holistic(holistic) => holistic.finish(groups, self.workers)?,
+            });
+        }
+        Ok(Batch::from_arrays(columns, groups))
+    }
+}

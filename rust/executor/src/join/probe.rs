@@ -1,0 +1,175 @@
+use std::sync::Arc;
+
+use arrow::buffer::ScalarBuffer;
+use columnar::select::{gather, positions};
+use columnar::{ABSENT, BLOCK_ROWS, Batch, Result, Vector, bail};
+use expr::Evaluator;
+use plan::JoinKind;
+
+use super::table::JoinTable;
+use crate::keys::KeyCache;
+use crate::pipeline::{Emit, Step};
+use crate::steps::Projection;
+
+/// Where a column of a join's result comes from.
+#[derive(Clone, Copy)]
+pub(super) enum Side {
+    Left(usize),
+    Right(usize),
+    Mark,
+}
+
+#[derive(Clone)]
+pub(super) struct Probe {
+    kind: JoinKind,
+    tables: Arc<[JoinTable]>,
+    /// One per table.
+    caches: Vec<KeyCache>,
+    keys: Projection,
+    /// The conditions that are not keys, and the columns that they read.
+    residual: Option<(Evaluator, Vec<Side>)>,
+    outputs: Vec<Side>,
+}
+
+/// The rows that pair `left` rows of the batch, or all in turn for `None`, with `right` rows of the table.
+fn pairs(sides: &[Side], batch: &Batch, table: &JoinTable, left: Option<&[u32]>, right: Vec<u32>) -> Batch {
+    let right = ScalarBuffer::from(right);
+    let column = |side: &Side| match *side {
+        Side::Left(column) => batch.columns[column].clone().select(left),
+        Side::Right(column) if table.columns[column].entries.len() == 1 => {
+            Vector::Constant(table.columns[column].entries.clone(), right.len())
+        }
+        Side::Right(column) => Vector::Coded(right.clone(), table.columns[column].clone()),
+        Side::Mark => Vector::Flat(right.iter().map(|&matched| i64::from(matched)).collect::<Vec<_>>().into()),
+    };
+    Batch { columns: sides.iter().map(column).collect(), rows: right.len() }
+}
+
+/// The work on one batch.
+struct Matching<'a> {
+    probe: &'a mut Probe,
+    table: &'a JoinTable,
+    batch: &'a Batch,
+    /// Empty unless the join reports on left rows.
+    left_matched: Vec<bool>,
+}
+
+impl Probe {
+    pub fn new(
+        kind: JoinKind,
+        tables: Arc<[JoinTable]>,
+        keys: Projection,
+        residual: Option<(Evaluator, Vec<Side>)>,
+        outputs: Vec<Side>,
+    ) -> Self {
+        Self { kind, caches: vec![KeyCache::default(); tables.len()], tables, keys, residual, outputs }
+    }
+}
+
+impl Step for Probe {
+    fn fork(&self) -> Box<dyn Step> {
+        Box::new(self.clone())
+    }
+
+    fn push(&mut self, batch: Batch, slice: usize, emit: &mut Emit) -> Result<bool> {
+        let (tables, part) = (self.tables.clone(), slice % self.tables.len());
+        let ids = tables[part].index.find(&self.keys.evaluate(&batch)?, batch.rows, &mut self.caches[part]);
+        let reports_left = self.kind.keeps_unmatched_left() || self.kind == JoinKind::Semi;
+        let mut matching = Matching {
+            left_matched: vec![false; if reports_left { batch.rows } else { 0 }],
+            probe: self,
+            table: &tables[part],
+            batch: &batch,
+        };
+        Ok(matching.candidates(ids, emit)? && matching.left_rows(emit)?)
+    }
+}
+
+impl Matching<'_> {
+    /// Goes through the pairs with equal keys, a block at a time.
+    fn candidates(&mut self, ids: Vec<u32>, emit: &mut Emit) -> Result<bool> {
+        let found = positions(&ids, |id| id != ABSENT);
+        let Some(lists) = &self.table.lists else {
+            return if found.len() == ids.len() {
+                self.matches(found, ids, true, emit)
+            } else {
+                self.matches(found.clone(), gather(&ids, &found), false, emit)
+            };
+        };
+        let (kind, unconditional) = (self.probe.kind.clone(), self.probe.residual.is_none());
+        let (mut left, mut right) = (Vec::with_capacity(BLOCK_ROWS), Vec::with_capacity(BLOCK_ROWS));
+        for row in found {
+            let mut rest = lists.of(ids[row as usize]);
+            // Where only the fact of a match counts, one is enough.
+            if unconditional && !kind.yields_right() {
+                rest = &rest[..rest.len().min(1)];
+            } else if unconditional
+                && !kind.yields_left()
+                && rest.first().is_some_and(|&first| self.table.is_matched(first))
+            {
+                continue;
+            }
+            while !rest.is_empty() {
+                for &other in rest.split_off(..rest.len().min(BLOCK_ROWS - left.len())).unwrap_or_default() {
+                    left.push(row);
+                    right.push(other);
+                }
+                if left.len() == BLOCK_ROWS {
+                    let fresh = || Vec::with_capacity(BLOCK_ROWS);
+                    if !self.matches(
+                        std::mem::replace(&mut left, fresh()),
+                        std::mem::replace(&mut right, fresh()),
+                        false,
+                        emit,
+                    )? {
+                        return Ok(false);
+                    }
+                    if !kind.yields_right() && self.left_matched[row as usize] {
+                        break;
+                    }
+                }
+            }
+        }
+        self.matches(left, right, false, emit)
+    }
+
+    /// Tests pairs against the other conditions, notes who matched, and emits the pairs if the join yields them.
+    /// `whole` says that `left` is every row of the batch in turn.
+    fn matches(&mut self, mut left: Vec<u32>, mut right: Vec<u32>, mut whole: bool, emit: &mut Emit) -> Result<bool> {
+        if let Some((condition, sides)) = &mut self.probe.residual {
+            let passed =
+                condition.select(&pairs(sides, self.batch, self.table, (!whole).then_some(&left), right.clone()))?;
+            (whole, left, right) =
+                (whole && passed.len() == left.len(), gather(&left, &passed), gather(&right, &passed));
+        }
+        self.table.note_matches(&right);
+        if !self.left_matched.is_empty() {
+            let repeated = left
+                .iter()
+                .fold(false, |repeated, &row| repeated | std::mem::replace(&mut self.left_matched[row as usize], true));
+            if repeated && self.probe.kind == JoinKind::Single {
+                bail!(Data, "a subquery used as a value returned more than one row");
+            }
+        }
+        if self.probe.kind.yields_left() && self.probe.kind.yields_right() {
+            return emit(pairs(&self.probe.outputs, self.batch, self.table, (!whole).then_some(&left), right));
+        }
+        // An empty batch goes nowhere, but lets the pipeline check its limits.
+        emit(Batch { columns: Vec::new(), rows: 0 })
+    }
+
+    /// Emits what the join says of left rows as such.
+    fn left_rows(&self, emit: &mut Emit) -> Result<bool> {
+        let (rows, right) = match self.probe.kind {
+            _ if self.left_matched.is_empty() => return Ok(true),
+            JoinKind::Mark(_) => (None, self.left_matched.iter().map(|&matched| matched.into()).collect()),
+            _ => {
+                let wanted = self.probe.kind == JoinKind::Semi;
+                let rows = positions(&self.left_matched, |matched| matched == wanted);
+                let padding = vec![self.table.rows as u32; rows.len()];
+                (Some(rows).filter(|rows| rows.len() < self.batch.rows), padding)
+            }
+        };
+        emit(pairs(&self.probe.outputs, self.batch, self.table, rows.as_deref(), right))
+    }
+}

@@ -1,0 +1,100 @@
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use columnar::{ABSENT, Batch, Dictionary};
+use plan::{JoinKey, JoinKind};
+
+use crate::keys::{KeyCache, KeyIndex};
+
+/// The hashed side of a join. Its columns are dictionaries, so a match is just a row number, and work further up
+/// the pipeline is done once per hashed row.
+pub(super) struct JoinTable {
+    pub rows: usize,
+    /// If the join pads left rows, each ends with a NULL, at position `rows`.
+    pub columns: Vec<Arc<Dictionary>>,
+    pub index: KeyIndex,
+    /// The rows of key `id` are `rows[starts[id]..starts[id + 1]]`. `None` if each key is one row's, with its number.
+    pub lists: Option<Lists>,
+    /// Empty unless the join reports on right rows.
+    matched: Vec<AtomicBool>,
+}
+
+pub(super) struct Lists {
+    pub starts: Vec<u32>,
+    pub rows: Vec<u32>,
+}
+
+impl JoinTable {
+    pub fn new(batch: Batch, kept: usize, keys: &[JoinKey], key_positions: &[usize], kind: &JoinKind) -> Self {
+        // Either side may ask for blanks to be ignored: a CHAR has none of its own.
+        let mut index = KeyIndex::new(
+            keys.iter().map(|key| if key.left.op == expr::Op::Unpadded { &key.left } else { &key.right }),
+        );
+        let key_values = batch.project(key_positions).columns;
+        let mut ids = index.insert(&key_values, batch.rows, &mut KeyCache::default());
+        let mut unique = index.len() == batch.rows;
+        for nulls in keys
+            .iter()
+            .zip(&key_values)
+            .filter(|(key, _)| !key.nulls_match)
+            .filter_map(|(_, values)| values.entries().nulls.as_ref())
+        {
+            (!nulls.inner()).set_indices().for_each(|row| ids[row] = ABSENT);
+            unique = false;
+        }
+        let pads = kind.keeps_unmatched_left() && kind.yields_right();
+        let column = |values: &columnar::Vector| {
+            Dictionary::new(if pads { values.flat().with_null_entry() } else { values.flat() })
+        };
+        let flags = if kind.keeps_unmatched_right() || !kind.yields_left() { batch.rows } else { 0 };
+        Self {
+            rows: batch.rows,
+            columns: batch.columns[..kept].iter().map(column).collect(),
+            lists: (!unique).then(|| Lists::new(&ids, index.len())),
+            index,
+            matched: (0..flags).map(|_| AtomicBool::new(false)).collect(),
+        }
+    }
+
+    pub fn is_matched(&self, row: u32) -> bool {
+        self.matched[row as usize].load(Ordering::Relaxed)
+    }
+
+    pub fn note_matches(&self, rows: &[u32]) {
+        if !self.matched.is_empty() {
+            // Reading first keeps threads from taking a popular row's cache line from one another.
+            rows.iter()
+                .filter(|&&row| !self.is_matched(row))
+                .for_each(|&row| self.matched[row as usize].store(true, Ordering::Relaxed));
+        }
+    }
+
+    pub fn rows_by_match(&self, matched: bool) -> Vec<u32> {
+        columnar::select::rows_where(self.rows, |row| self.is_matched(row as u32) == matched)
+    }
+}
+
+impl Lists {
+    /// A counting sort of the rows by key.
+    fn new(ids: &[u32], keys: usize) -> Self {
+        let linked = || ids.iter().zip(0..ids.len() as u32).filter(|&(&id, _)| id != ABSENT);
+        let mut starts = vec![0; keys + 1];
+        linked().for_each(|(&id, _)| starts[id as usize] += 1);
+        let mut end = 0;
+        for start in &mut starts {
+            end += *start;
+            *start = end;
+        }
+        let mut rows = vec![0; end as usize];
+        for (&id, row) in linked().rev() {
+            starts[id as usize] -= 1;
+            rows[starts[id as usize] as usize] = row;
+        }
+        Self { starts, rows }
+    }
+
+    #[inline]
+    pub fn of(&self, id: u32) -> &[u32] {
+        &self.rows[self.starts[id as usize] as usize..self.starts[id as usize + 1] as usize]
+    }
+}

@@ -1,0 +1,333 @@
+//! A table of keys made of 64-bit words.
+//!
+//! Each word is stored as its offset in the range seen so far, in as few bits as that needs, and these are packed
+//! together. While the packed keys are dense enough they index an array; otherwise they are hashed. When a value
+//! falls outside its range, the range grows with room to spare and the keys are packed again.
+
+use std::borrow::Cow;
+
+use columnar::bitpack::width_of;
+use columnar::hash::mix;
+use columnar::select::{greatest, min_max};
+use columnar::{ABSENT, vectorized};
+
+/// An array of up to this many bits is always used; a larger one only if it is not too sparse.
+const SMALL_ARRAY_BITS: u32 = 17;
+const LARGEST_ARRAY_BITS: u32 = 28;
+const SLOTS_PER_KEY: usize = 32;
+/// Rows whose slots are fetched together, and are still in cache when they are probed.
+const WARMED_ROWS: usize = 256;
+
+/// One word's values for each row. `None` is all zeros.
+pub(super) type Word<'a> = Option<Cow<'a, [i64]>>;
+
+#[derive(Clone, Copy, Default)]
+struct Field {
+    seen: Option<(i64, i64)>,
+    base: i64,
+    bits: u32,
+    /// Where it lies in a packed key.
+    part: usize,
+    shift: u32,
+}
+
+impl Field {
+    fn mask(&self) -> u64 {
+        !u64::MAX.unbounded_shl(self.bits)
+    }
+
+    fn holds(&self, value: i64) -> bool {
+        value.wrapping_sub(self.base) as u64 <= self.mask()
+    }
+
+    /// Takes in a range of values. Returns whether the field had to change.
+    fn cover(&mut self, (least, greatest): (i64, i64)) -> bool {
+        let first = self.seen.is_none();
+        let (least, greatest) = self.seen.map_or((least, greatest), |(low, high)| (low.min(least), high.max(greatest)));
+        self.seen = Some((least, greatest));
+        let span = greatest.abs_diff(least);
+        if !first && span <= self.mask() && self.holds(least) && self.holds(greatest) {
+            return false;
+        }
+        self.bits = width_of(if first { span } else { span.saturating_add(span / 4) });
+        let from_zero = least >= 0 && greatest as u64 <= self.mask();
+        self.base = if from_zero { 0 } else { least.wrapping_sub(((self.mask() - span) / 2).min(span / 8) as i64) };
+        true
+    }
+}
+
+enum Slots {
+    /// Each id plus one, by packed key; 0 when free.
+    Array(Vec<u32>),
+    /// Open addressing: a 32-bit tag above the id plus one; 0 when free.
+    Hashed(Vec<u64>),
+}
+
+pub(super) struct WordTable {
+    fields: Vec<Field>,
+    /// 64-bit parts in a packed key, and bits in all of them.
+    parts: usize,
+    bits: u32,
+    /// The packed keys, by id.
+    keys: Vec<u64>,
+    slots: Slots,
+}
+
+vectorized! {
+    /// Adds a field to packed keys of one part. A value out of range makes its row's id [`ABSENT`].
+    fn pack_field(packed: &mut [u64], ids: &mut [u32], values: &[i64], base: i64, mask: u64, shift: u32) {
+        for ((packed, id), &value) in packed.iter_mut().zip(ids).zip(values) {
+            let offset = value.wrapping_sub(base) as u64;
+            *packed |= (offset & mask) << shift;
+            *id |= if offset > mask { ABSENT } else { 0 };
+        }
+    }
+}
+
+impl WordTable {
+    pub fn new(words: usize) -> Self {
+        Self {
+            fields: vec![Field::default(); words],
+            parts: 1,
+            bits: 0,
+            keys: Vec::new(),
+            slots: Slots::Array(vec![0]),
+        }
+    }
+
+    pub fn len(&self) -> usize {
+        self.keys.len() / self.parts
+    }
+
+    pub fn memory(&self) -> usize {
+        self.keys.len() * 8
+            + match &self.slots {
+                Slots::Array(slots) => slots.len() * 4,
+                Slots::Hashed(slots) => slots.len() * 8,
+            }
+    }
+
+    /// The packed keys, row by row; and for each row 0, or [`ABSENT`] if it cannot be in the table.
+    fn pack(&self, words: &[Word], rows: usize) -> (Vec<u64>, Vec<u32>) {
+        let (mut packed, mut ids) = (vec![0; rows * self.parts], vec![0; rows]);
+        for (field, word) in self.fields.iter().zip(words) {
+            let values = match word {
+                None if field.base == 0 => continue,
+                None => &vec![0; rows][..],
+                Some(values) => values,
+            };
+            if self.parts == 1 {
+                pack_field(&mut packed, &mut ids, values, field.base, field.mask(), field.shift);
+            } else {
+                let mut part = vec![0; rows];
+                pack_field(&mut part, &mut ids, values, field.base, field.mask(), field.shift);
+                packed.chunks_exact_mut(self.parts).zip(part).for_each(|(key, part)| key[field.part] |= part);
+            }
+        }
+        (packed, ids)
+    }
+
+    /// Lays the fields out anew, and packs the keys that the `old` fields described again.
+    fn repack(&mut self, old: &[Field]) {
+        let (count, old_parts, mut used) = (self.len(), self.parts, 0);
+        (self.parts, self.bits) = (1, 0);
+        for field in self.fields.iter_mut().filter(|field| field.bits > 0) {
+            if used + field.bits > 64 {
+                (self.parts, used) = (self.parts + 1, 0);
+            }
+            (field.part, field.shift) = (self.parts - 1, used);
+            used += field.bits;
+            self.bits += field.bits;
+        }
+        let unpacked = |field: &Field| {
+            let value = |key: &[u64]| field.base.wrapping_add((key[field.part] >> field.shift & field.mask()) as i64);
+            (field.bits > 0 || field.base != 0).then(|| self.keys.chunks_exact(old_parts).map(value).collect())
+        };
+        self.keys = self.pack(&old.iter().map(unpacked).collect::<Vec<_>>(), count).0;
+    }
+
+    /// Makes slots for `expected` keys, and enters those that there are.
+    fn rebuild(&mut self, expected: usize) {
+        if self.bits <= SMALL_ARRAY_BITS
+            || self.bits <= LARGEST_ARRAY_BITS && 1 << self.bits <= expected * SLOTS_PER_KEY
+        {
+            let mut slots = vec![0; 1 << self.bits];
+            self.keys.iter().zip(1..).for_each(|(&key, id)| slots[key as usize] = id);
+            self.slots = Slots::Array(slots);
+            return;
+        }
+        let mut slots =
+            vec![0; (expected * 2).next_power_of_two().max((expected * 8).next_power_of_two().min(1 << 14))];
+        let mask = slots.len() - 1;
+        for (tag, id) in self.tags(&self.keys).into_iter().zip(1..) {
+            let mut slot = tag as usize & mask;
+            while slots[slot] != 0 {
+                slot = (slot + 1) & mask;
+            }
+            slots[slot] = u64::from(tag) << 32 | id;
+        }
+        self.slots = Slots::Hashed(slots);
+    }
+
+    /// Keys of up to 32 bits are scrambled without loss, so that equal tags need no look at the keys.
+    fn tags(&self, packed: &[u64]) -> Vec<u32> {
+        let scramble = |key: u32| {
+            let key = (key ^ key >> 16).wrapping_mul(0x7FEB_352D);
+            let key = (key ^ key >> 15).wrapping_mul(0x846C_A68B);
+            key ^ key >> 16
+        };
+        match self.parts {
+            1 if self.bits <= 32 => packed.iter().map(|&key| scramble(key as u32)).collect(),
+            1 => packed.iter().map(|&key| mix(key) as u32).collect(),
+            parts => {
+                packed.chunks_exact(parts).map(|key| key.iter().fold(0, |hash, part| mix(hash ^ part)) as u32).collect()
+            }
+        }
+    }
+
+    /// The key's id, or the free slot where it belongs.
+    #[inline(always)]
+    fn probe(slots: &[u64], keys: &[u64], key: &[u64], tag: u32, tag_is_key: bool) -> Result<u32, usize> {
+        let mask = slots.len() - 1;
+        let mut slot = tag as usize & mask;
+        loop {
+            let held = slots[slot];
+            if held == 0 {
+                return Err(slot);
+            }
+            let id = held as u32 - 1;
+            if (held >> 32) as u32 == tag
+                && (tag_is_key || keys[id as usize * key.len()..].iter().zip(key).all(|(a, b)| a == b))
+            {
+                return Ok(id);
+            }
+            slot = (slot + 1) & mask;
+        }
+    }
+
+    /// Touches each key's slot in a loop without branches, so that the cache misses overlap.
+    fn warm(slots: &[u64], tags: &[u32]) {
+        if slots.len() >= 1 << 17 {
+            std::hint::black_box(tags.iter().fold(0, |sum, &tag| sum ^ slots[tag as usize & (slots.len() - 1)]));
+        }
+    }
+
+    pub fn insert(&mut self, words: &[Word], rows: usize) -> Vec<u32> {
+        if rows == 0 {
+            return Vec::new();
+        }
+        let old = self.fields.clone();
+        let changed = self
+            .fields
+            .iter_mut()
+            .zip(words)
+            .fold(false, |changed, (field, word)| changed | field.cover(word.as_deref().map_or((0, 0), min_max)));
+        if changed {
+            self.repack(&old);
+        }
+        if changed || matches!(&self.slots, Slots::Hashed(slots) if (self.len() + rows) * 3 > slots.len() * 2) {
+            self.rebuild(self.len() + rows);
+        }
+        let (packed, mut ids) = self.pack(words, rows);
+        let tags = if let Slots::Hashed(_) = self.slots { self.tags(&packed) } else { Vec::new() };
+        let (mut count, keys) = (self.len() as u32, &mut self.keys);
+        match &mut self.slots {
+            Slots::Array(slots) => {
+                ids.iter_mut().zip(&packed).for_each(|(id, &key)| *id = slots[key as usize].wrapping_sub(1));
+                if greatest(&ids) == ABSENT {
+                    // Whether a key is new is as good as random, so this does not branch on it.
+                    keys.resize(count as usize + rows, 0);
+                    for (id, &key) in ids.iter_mut().zip(&packed) {
+                        let held = slots[key as usize];
+                        keys[count as usize] = key;
+                        count += u32::from(held == 0);
+                        let held = std::hint::select_unpredictable(held == 0, count, held);
+                        (slots[key as usize], *id) = (held, held - 1);
+                    }
+                    keys.truncate(count as usize);
+                }
+            }
+            Slots::Hashed(slots) => {
+                for start in (0..rows).step_by(WARMED_ROWS) {
+                    let end = rows.min(start + WARMED_ROWS);
+                    Self::warm(slots, &tags[start..end]);
+                    for row in start..end {
+                        let key = &packed[row * self.parts..][..self.parts];
+                        ids[row] = Self::probe(slots, keys, key, tags[row], self.bits <= 32).unwrap_or_else(|slot| {
+                            keys.extend(key.iter().copied());
+                            count += 1;
+                            slots[slot] = u64::from(tags[row]) << 32 | u64::from(count);
+                            count - 1
+                        });
+                    }
+                }
+            }
+        }
+        ids
+    }
+
+    pub fn find(&self, words: &[Word], rows: usize) -> Vec<u32> {
+        let (packed, mut ids) = self.pack(words, rows);
+        match &self.slots {
+            Slots::Array(slots) => {
+                ids.iter_mut().zip(&packed).for_each(|(id, &key)| *id |= slots[key as usize].wrapping_sub(1))
+            }
+            Slots::Hashed(slots) => {
+                let tags = self.tags(&packed);
+                for start in (0..rows).step_by(WARMED_ROWS) {
+                    let end = rows.min(start + WARMED_ROWS);
+                    Self::warm(slots, &tags[start..end]);
+                    for row in start..end {
+                        ids[row] |= Self::probe(
+                            slots,
+                            &self.keys,
+                            &packed[row * self.parts..][..self.parts],
+                            tags[row],
+                            self.bits <= 32,
+                        )
+                        .unwrap_or(ABSENT);
+                    }
+                }
+            }
+        }
+        ids
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::HashMap;
+
+    use super::*;
+
+    #[test]
+    fn ids_match_a_hash_map_as_ranges_grow() {
+        for seed in 0..40u64 {
+            let (mut table, mut expected) = (WordTable::new(3), HashMap::new());
+            for batch in 0..12 {
+                let spread = (mix(seed) % 6 * batch).min(63) as u32;
+                let word = |word: u64| {
+                    (0..200).map(|row| (mix(mix(seed + word) + row * batch) as i64 % 9) << spread).collect::<Vec<_>>()
+                };
+                let columns = [word(0), word(1), if batch % 3 == 0 { vec![0; 200] } else { word(2) }];
+                let words = [
+                    Some(columns[0][..].into()),
+                    Some(columns[1][..].into()),
+                    (batch % 3 != 0).then(|| columns[2][..].into()),
+                ];
+                let keys = || (0..200).map(|row| columns.each_ref().map(|column| column[row]));
+                assert!(
+                    table
+                        .find(&words, 200)
+                        .into_iter()
+                        .eq(keys().map(|key| expected.get(&key).copied().unwrap_or(ABSENT)))
+                );
+                let number = |key| {
+                    let next = expected.len() as u32;
+                    *expected.entry(key).or_insert(next)
+                };
+                assert!(table.insert(&words, 200).into_iter().eq(keys().map(number)), "seed {seed}");
+            }
+        }
+    }
+}

@@ -1,0 +1,17 @@
+//! Runs plans as pipelines: a scan pushes encoded batches through filters, projections and join probes into a sink.
+//!
+//! Opening a plan first runs whatever must finish before its rows can flow (hashed inputs, aggregations, sorts), each
+//! as a pipeline of its own, and returns the pipeline that remains.
+
+mod aggregate;
+mod context;
+mod join;
+mod keys;
+mod open;
+mod pipeline;
+mod scan;
+mod sort;
+mod steps;
+mod window;
+
+pub use context::{Executor, Fallback, Input, Limits, ScanReport};

@@ -1,0 +1,190 @@
+//! Turns each operator of a plan into a pipeline.
+
+use std::sync::Arc;
+
+use columnar::{Batch, Result, bail};
+use expr::{Column, Evaluator, Expr};
+use plan::{Mapping, Node, Plan};
+
+use crate::context::address;
+use crate::pipeline::Pipeline;
+use crate::steps::{Filter, Projection, Watch, columns_read, positions};
+use crate::{Executor, Input};
+
+/// Rounds of a recursive query. One that goes on longer has no end.
+const RECURSION_LIMIT: usize = 1_000_000;
+
+/// The columns of one input that stand for `wanted`.
+fn sources(mapping: &Mapping, input: usize, wanted: &[Column]) -> Result<Vec<Column>> {
+    Ok(positions(wanted, &mapping.columns)?
+        .into_iter()
+        .map(|position| mapping.sources[input][position].clone())
+        .collect())
+}
+
+impl Executor<'_> {
+    /// The pipeline's batches have exactly the `wanted` columns.
+    pub(crate) fn open(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
+        let mut distinct = Vec::new();
+        wanted.iter().for_each(|column| distinct.extend((!distinct.contains(column)).then(|| column.clone())));
+        if distinct.len() < wanted.len() {
+            return self.computed(plan, &wanted.iter().map(Column::expr).collect::<Vec<_>>());
+        }
+        let pipeline =
+            if self.fallback.claims(plan) { self.fall_back(plan, wanted)? } else { self.operator(plan, wanted)? };
+        let is_merge = matches!(plan.node, Node::Ship) && matches!(plan.inputs[0].node, Node::Aggregate(_));
+        Ok(match self.row_count(plan).filter(|_| !is_merge) {
+            Some(count) => pipeline.then(Watch(Arc::new(move |batch| count.add(batch.rows)))),
+            None => pipeline,
+        })
+    }
+
+    /// The values of some expressions over a plan's rows.
+    pub(crate) fn computed(&self, plan: &Plan, exprs: &[Expr]) -> Result<Pipeline> {
+        let columns = columns_read(&[], exprs);
+        let pipeline = self.open(plan, &columns)?;
+        let unchanged = exprs.len() == columns.len()
+            && exprs.iter().zip(&columns).all(|(expr, column)| expr.as_column() == Some(column));
+        Ok(if unchanged { pipeline } else { pipeline.then(Projection::new(exprs, &columns)?) })
+    }
+
+    pub(crate) fn input(&self, plan: &Plan, columns: Vec<Column>) -> Result<Input> {
+        Ok(Input { batches: self.batches(self.open(plan, &columns)?, &columns)?, columns })
+    }
+
+    /// A pipeline over rows in memory.
+    pub(crate) fn replay(&self, rows: &Input, wanted: &[Column]) -> Result<Pipeline> {
+        let positions = positions(wanted, &rows.columns)?;
+        Ok(Pipeline::of_batches(
+            &rows.batches.iter().map(|batch| batch.project(&positions)).collect::<Vec<_>>(),
+            wanted.len(),
+            self.workers.threads(),
+        ))
+    }
+
+    fn fall_back(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
+        let inputs = plan.inputs.iter().map(|input| self.input(input, input.columns())).collect::<Result<_>>()?;
+        self.replay(&Input { columns: plan.columns(), batches: self.fallback.run(plan, inputs, self.workers)? }, wanted)
+    }
+
+    fn operator(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
+        let in_memory =
+            |columns: &[Column], batches| self.replay(&Input { columns: columns.to_vec(), batches }, wanted);
+        match &plan.node {
+            Node::Scan(scan) => self.scan(plan, scan, wanted),
+            Node::Values(columns, rows) => {
+                let evaluated = |row: &Vec<Expr>| {
+                    let value = |(value, column): (&Expr, &Column)| {
+                        value
+                            .evaluate_constant()
+                            .map_err(|cause| cause.within(format_args!("column \"{}\"", column.name)))
+                    };
+                    row.iter().zip(columns).map(value).collect()
+                };
+                let rows = rows.iter().map(evaluated).collect::<Result<Vec<_>>>()?;
+                in_memory(columns, vec![Batch::from_rows(columns.iter().map(|column| column.ty.layout()), &rows)])
+            }
+            Node::Filter(conditions) => {
+                let columns = columns_read(wanted, conditions);
+                let condition = Evaluator::new(&Expr::all(conditions.iter().cloned()), &columns)?;
+                Ok(self.open(&plan.inputs[0], &columns)?.then(Filter { condition, width: wanted.len() }))
+            }
+            Node::Project(definitions) => {
+                let exprs: Vec<_> = positions(wanted, &plan.columns())?
+                    .into_iter()
+                    .map(|position| definitions[position].1.clone())
+                    .collect();
+                self.computed(&plan.inputs[0], &exprs)
+            }
+            Node::Join(join) => self.join(plan, join, wanted),
+            Node::Aggregate(aggregate) => {
+                in_memory(&plan.columns(), self.aggregate(&plan.inputs[0], aggregate, &|_| {})?)
+            }
+            Node::Window(calls) => self.replay(&self.window(&plan.inputs[0], calls, wanted)?, wanted),
+            Node::Sort(keys, limit) => in_memory(wanted, vec![self.sort(&plan.inputs[0], keys, *limit, wanted)?]),
+            Node::Limit { offset, count } => {
+                let end = offset.saturating_add(count.unwrap_or(usize::MAX));
+                let mut batches = if *count == Some(0) {
+                    Vec::new()
+                } else {
+                    self.first_batches(self.open(&plan.inputs[0], wanted)?, wanted, end)?
+                };
+                let mut position = 0;
+                for batch in &mut batches {
+                    let [first, last] = [*offset, end].map(|bound| bound.saturating_sub(position).min(batch.rows));
+                    position += batch.rows;
+                    *batch = batch.slice(first, last - first);
+                }
+                in_memory(wanted, batches)
+            }
+            Node::Union(mapping) => {
+                let legs = |(index, input)| Ok(self.open(input, &sources(mapping, index, wanted)?)?.legs);
+                Ok(Pipeline {
+                    legs: plan
+                        .inputs
+                        .iter()
+                        .enumerate()
+                        .map(legs)
+                        .collect::<Result<Vec<_>>>()?
+                        .into_iter()
+                        .flatten()
+                        .collect(),
+                })
+            }
+            Node::Recursive(id, mapping) => in_memory(&mapping.columns, self.recurse(plan, *id, mapping)?),
+            Node::WorkTable(id, columns) => {
+                in_memory(columns, self.work_tables.lock().get(id).cloned().unwrap_or_default())
+            }
+            Node::Shared(shared, mapping) => {
+                let known = self.shared.lock().get(&address(shared)).cloned();
+                let rows = known.map_or_else(|| self.input(shared, shared.columns()), Ok)?;
+                self.shared.lock().insert(address(shared), rows.clone());
+                self.replay(&rows, &sources(mapping, 0, wanted)?)
+            }
+            Node::Ship => self.ship(plan, wanted),
+        }
+    }
+
+    /// Counts what leaves the spectrum layer: each thread's partial aggregates, or else the rows themselves.
+    fn ship(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
+        let (fragment, report) = (&plan.inputs[0], self.report(plan).expect("a fragment starts with a scan"));
+        let count = move |rows: usize, columns: &[Column]| {
+            report.shipped_rows.add(rows);
+            report.shipped_bytes.add(rows * columns.iter().map(|column| column.ty.width()).sum::<usize>());
+        };
+        match &fragment.node {
+            Node::Aggregate(aggregate) if !self.fallback.claims(fragment) => {
+                let (columns, partials) = (fragment.columns(), self.row_count(plan));
+                let batches = self.aggregate(&fragment.inputs[0], aggregate, &|rows| {
+                    count(rows, &columns);
+                    partials.iter().for_each(|partials| partials.add(rows));
+                })?;
+                self.row_count(fragment).inspect(|merged| merged.add(batches.iter().map(|batch| batch.rows).sum()));
+                self.replay(&Input { columns, batches }, wanted)
+            }
+            _ => {
+                let columns = wanted.to_vec();
+                Ok(self.open(fragment, wanted)?.then(Watch(Arc::new(move |batch| count(batch.rows, &columns)))))
+            }
+        }
+    }
+
+    fn recurse(&self, plan: &Plan, id: u64, mapping: &Mapping) -> Result<Vec<Batch>> {
+        let mut newest = self.input(&plan.inputs[0], mapping.sources[0].clone())?.batches;
+        let (mut all, mut bytes) = (Vec::new(), 0);
+        for _ in 0..RECURSION_LIMIT {
+            if newest.is_empty() {
+                return Ok(all);
+            }
+            bytes += newest.iter().map(Batch::memory).sum::<usize>();
+            self.limits.check_memory(bytes)?;
+            all.extend_from_slice(&newest);
+            self.work_tables.lock().insert(id, newest);
+            newest = self.input(&plan.inputs[1], mapping.sources[1].clone())?.batches;
+        }
+        bail!(
+            Operational,
+            "a recursive query went past the limit of {RECURSION_LIMIT} rounds; does its data have a cycle?"
+        )
+    }
+}

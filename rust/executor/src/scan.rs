@@ -1,0 +1,215 @@
+//! Reads blocks filter by filter, decoding each column only for the rows that are still in.
+
+use std::sync::Arc;
+
+use columnar::select::gather;
+use columnar::source::{Block, Pruner, ScanRequest, Zone};
+use columnar::{Batch, Result, Vector};
+use expr::{Column, Evaluator, Expr, Op, ZonePruner};
+use parking_lot::RwLock;
+use plan::{Plan, Scan};
+
+use crate::pipeline::Pipeline;
+use crate::steps::{columns_read, positions};
+use crate::{Executor, ScanReport};
+
+/// Blocks between looks at how the filters are doing.
+const REVIEW_BLOCKS: usize = 8;
+/// A join's filter that passes more than this is not worth its time.
+const USEFUL_PASS_RATE: f64 = 0.8;
+
+/// The condition that a row must meet to enter a top-N, as far as that is known yet.
+pub(crate) type TopBound = RwLock<Option<ZonePruner>>;
+
+#[derive(Clone)]
+struct ScanFilter {
+    condition: Evaluator,
+    columns: Vec<usize>,
+    may_fail: bool,
+    /// A join repeats this test, so it may be left out.
+    optional: bool,
+    /// Rough work per row: text costs more to decode and compare.
+    cost: f64,
+    seen: usize,
+    passed: usize,
+}
+
+impl ScanFilter {
+    fn pass_rate(&self) -> f64 {
+        (self.passed as f64 + 1.0) / (self.seen as f64 + 2.0)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct BlockReader {
+    filters: Vec<ScanFilter>,
+    /// The source's columns; the first `outputs` are passed on.
+    columns: usize,
+    outputs: usize,
+    /// Whether join filters are applied however little they remove, because every row kept is shipped.
+    insists: bool,
+    blocks: usize,
+    /// Scanned, live and kept rows not yet added to the report.
+    counts: [usize; 3],
+    report: Option<Arc<ScanReport>>,
+}
+
+impl BlockReader {
+    pub fn unfiltered(columns: usize) -> Self {
+        Self { filters: Vec::new(), columns, outputs: columns, insists: false, blocks: 0, counts: [0; 3], report: None }
+    }
+
+    pub fn read(&mut self, block: &mut dyn Block) -> Result<Batch> {
+        self.review();
+        let mut selection = block.live_rows();
+        let mut rows = selection.as_ref().map_or(block.rows(), Vec::len);
+        self.counts[0] += block.rows();
+        self.counts[1] += rows;
+        // Decoded columns, for the selected rows.
+        let mut decoded: Vec<Option<Vector>> = vec![None; self.columns];
+        for index in 0..self.filters.len() {
+            let (filter, later) = self.filters[index..].split_first_mut().expect("the index is in range");
+            if rows == 0
+                || filter.optional
+                    && !self.insists
+                    && filter.pass_rate() > USEFUL_PASS_RATE
+                    && !self.blocks.is_multiple_of(REVIEW_BLOCKS * 4)
+            {
+                continue;
+            }
+            let mut fetch = |&column: &usize| match &decoded[column] {
+                Some(values) => Ok(values.clone()),
+                None => block.column(column, selection.as_deref()).map(|values| decoded[column].insert(values).clone()),
+            };
+            let passed = filter
+                .condition
+                .select(&Batch { columns: filter.columns.iter().map(&mut fetch).collect::<Result<_>>()?, rows })?;
+            filter.seen += rows;
+            filter.passed += passed.len();
+            if passed.len() < rows {
+                for (column, values) in decoded.iter_mut().enumerate() {
+                    let needed = column < self.outputs || later.iter().any(|filter| filter.columns.contains(&column));
+                    *values = values.take().filter(|_| needed).map(|values| values.take(&passed));
+                }
+                rows = passed.len();
+                selection = Some(selection.map_or_else(|| passed.clone(), |earlier| gather(&earlier, &passed)));
+            }
+        }
+        self.counts[2] += rows;
+        decoded.truncate(if rows == 0 { 0 } else { self.outputs });
+        let output = |(column, values): (usize, Option<Vector>)| {
+            values.map_or_else(|| block.column(column, selection.as_deref()), Ok)
+        };
+        Ok(Batch { columns: decoded.into_iter().enumerate().map(output).collect::<Result<_>>()?, rows })
+    }
+
+    /// Puts first the filters that remove the most for the least. Those that may fail keep their order, after the rest.
+    fn review(&mut self) {
+        if self.blocks.is_multiple_of(REVIEW_BLOCKS) {
+            let rank = |filter: &ScanFilter| {
+                if filter.may_fail { f64::INFINITY } else { filter.cost / (1.0 - filter.pass_rate()) }
+            };
+            self.filters.sort_by(|a, b| rank(a).total_cmp(&rank(b)));
+            self.filters
+                .iter_mut()
+                .for_each(|filter| (filter.seen, filter.passed) = (filter.seen * 3 / 4, filter.passed * 3 / 4));
+        }
+        self.blocks += 1;
+    }
+
+    pub fn report(&mut self) {
+        if let Some(report) = &self.report {
+            [&report.scanned_rows, &report.live_rows, &report.kept_rows]
+                .into_iter()
+                .zip(std::mem::take(&mut self.counts))
+                .for_each(|(counter, rows)| counter.add(rows));
+        }
+    }
+}
+
+/// The filters' zone tests, and that of a top-N above the scan.
+struct ScanPruner {
+    columns: Vec<usize>,
+    filters: Option<ZonePruner>,
+    /// Its column is the last.
+    top: Option<Arc<TopBound>>,
+}
+
+impl Pruner for ScanPruner {
+    fn columns(&self) -> &[usize] {
+        &self.columns
+    }
+
+    fn may_match(&self, zones: &[&Zone]) -> bool {
+        self.filters.as_ref().is_none_or(|filters| filters.may_match(zones))
+            && self
+                .top
+                .as_ref()
+                .is_none_or(|top| top.read().as_ref().is_none_or(|bound| bound.may_match(&zones[zones.len() - 1..])))
+    }
+}
+
+impl Executor<'_> {
+    pub(crate) fn scan(&self, plan: &Plan, scan: &Scan, wanted: &[Column]) -> Result<Pipeline> {
+        let resolved = |filter: &Expr| match filter.op {
+            Op::JoinKeys(slot) => {
+                self.join_keys.lock().get(&slot).map(|keys| (Expr { op: Op::In(keys.clone()), ..filter.clone() }, true))
+            }
+            _ => Some((filter.clone(), false)),
+        };
+        let (conditions, optional): (Vec<_>, Vec<_>) = scan.filters.iter().filter_map(resolved).unzip();
+        let columns = columns_read(wanted, &conditions);
+        let filter = |(condition, optional): (&Expr, bool)| {
+            let read = condition.columns();
+            let cost = 1.0
+                + read
+                    .iter()
+                    .map(|column| column.ty.length().map_or(1.0, |length| 1.0 + f64::from(length.min(80)) / 8.0))
+                    .sum::<f64>();
+            Ok(ScanFilter {
+                condition: Evaluator::new(condition, &read)?,
+                columns: positions(&read, &columns)?,
+                may_fail: condition.may_fail(),
+                optional,
+                cost,
+                seen: 0,
+                passed: 0,
+            })
+        };
+        let filters = conditions.iter().zip(optional).map(filter).collect::<Result<_>>()?;
+
+        let zone_tests = ZonePruner::new(&conditions, &columns);
+        let top = columns
+            .iter()
+            .enumerate()
+            .find_map(|(position, column)| Some((position, self.top_bounds.lock().remove(column)?)));
+        let pruned: Vec<_> = zone_tests
+            .iter()
+            .flat_map(|tests| tests.columns())
+            .copied()
+            .chain(top.as_ref().map(|(position, _)| *position))
+            .collect();
+        let pruner = (!pruned.is_empty()).then(|| {
+            Arc::new(ScanPruner { columns: pruned, filters: zone_tests, top: top.map(|(_, bound)| bound) })
+                as Arc<dyn Pruner>
+        });
+
+        let report = self.report(plan).expect("the plan is a scan");
+        let stored =
+            positions(&columns, &plan.columns())?.into_iter().map(|position| scan.columns[position].1).collect();
+        let source = scan.table.scan(ScanRequest {
+            columns: stored,
+            pruner,
+            threads: self.workers.threads(),
+            counters: report.source.clone(),
+        })?;
+        let reader = BlockReader {
+            filters,
+            outputs: wanted.len(),
+            insists: scan.is_external(),
+            report: Some(report),
+            ..BlockReader::unfiltered(columns.len())
+        };
+        Ok(Pipeline::new(source, reader))
+    }
+}

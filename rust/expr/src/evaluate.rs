@@ -1,0 +1,320 @@
+//! Evaluates an expression on batches. Whatever reads a single dictionary-encoded column runs once per entry.
+
+use std::sync::Arc;
+
+use columnar::select::{complement, gather, positions, rows_where};
+use columnar::{Array, Batch, Dictionary, Layout, Result, Strings, Vector, error};
+
+use crate::{Column, Expr, Op, compare};
+
+/// Holds caches, so each thread needs its own clone.
+#[derive(Clone)]
+pub struct Evaluator(Node);
+
+impl Evaluator {
+    /// `columns` names the columns of the batches to come.
+    pub fn new(expr: &Expr, columns: &[Column]) -> Result<Self> {
+        Node::compile(expr, columns, true).map(Self)
+    }
+
+    pub fn evaluate(&mut self, batch: &Batch) -> Result<Vector> {
+        self.0.evaluate(Rows { batch, selection: None })
+    }
+
+    /// The rows for which a condition is true.
+    pub fn select(&mut self, batch: &Batch) -> Result<Vec<u32>> {
+        self.0.select(Rows { batch, selection: None })
+    }
+}
+
+/// Some rows of a batch. Results are numbered within them.
+#[derive(Clone, Copy)]
+struct Rows<'a> {
+    batch: &'a Batch,
+    selection: Option<&'a [u32]>,
+}
+
+impl Rows<'_> {
+    fn count(&self) -> usize {
+        self.selection.map_or(self.batch.rows, <[u32]>::len)
+    }
+
+    fn column(&self, column: usize) -> Vector {
+        self.batch.columns[column].clone().select(self.selection)
+    }
+
+    /// Runs `job` on some of these rows.
+    fn within<T>(self, subset: &[u32], job: impl FnOnce(Rows) -> T) -> T {
+        match self.selection {
+            _ if subset.len() == self.count() => job(self),
+            None => job(Rows { selection: Some(subset), ..self }),
+            Some(selection) => job(Rows { selection: Some(&gather(selection, subset)), ..self }),
+        }
+    }
+}
+
+#[derive(Clone)]
+enum Node {
+    Column(usize),
+    Constant(Array),
+    PerEntry(Box<PerEntry>),
+    Operation(Operation),
+}
+
+#[derive(Clone)]
+struct Operation {
+    op: Op,
+    args: Vec<Node>,
+    layout: Layout,
+}
+
+/// An expression of one column.
+#[derive(Clone)]
+struct PerEntry {
+    column: usize,
+    /// Reads a batch of that column alone.
+    inner: Node,
+    dictionary: u64,
+    rows_seen: usize,
+    /// `Some(None)` if some entry fails; no row may use that entry, so rows are then evaluated themselves.
+    mapped: Option<Option<Arc<Dictionary>>>,
+}
+
+impl PerEntry {
+    fn mapped(&mut self, column: &Vector) -> Option<Vector> {
+        let Vector::Coded(codes, dictionary) = column else { return None };
+        if dictionary.id() != self.dictionary {
+            (self.dictionary, self.rows_seen, self.mapped) = (dictionary.id(), 0, None);
+        }
+        self.rows_seen += codes.len();
+        // A large dictionary is worth its cost only once enough rows have used it.
+        if self.mapped.is_none() && dictionary.entries.len() <= self.rows_seen * 4 {
+            let batch = Batch::from_arrays([dictionary.entries.clone()], dictionary.entries.len());
+            let results = self.inner.evaluate(Rows { batch: &batch, selection: None }).ok();
+            let unchanged = |results: &Array| match (&results.values, &dictionary.entries.values) {
+                (columnar::Values::Text(after), columnar::Values::Text(before)) => {
+                    std::ptr::eq(after.views(), before.views()) && results.nulls == dictionary.entries.nulls
+                }
+                _ => false,
+            };
+            let results = results.map(|results| results.flat());
+            self.mapped = Some(
+                results.map(|results| if unchanged(&results) { dictionary.clone() } else { Dictionary::new(results) }),
+            );
+        }
+        Some(Vector::Coded(codes.clone(), self.mapped.clone()??))
+    }
+}
+
+fn true_rows(condition: &Vector) -> Vec<u32> {
+    match condition {
+        Vector::Coded(codes, dictionary) => {
+            let truths = dictionary.truths();
+            rows_where(codes.len(), |row| truths[codes[row] as usize])
+        }
+        _ => {
+            let array = condition.flat();
+            compare::keep_valid(positions(array.ints(), |value| value != 0), &array)
+        }
+    }
+}
+
+/// Booleans that are true in `true_rows`.
+fn flags(true_rows: &[u32], rows: usize) -> Array {
+    let mut flags = vec![0i64; rows];
+    true_rows.iter().for_each(|&row| flags[row as usize] = 1);
+    flags.into()
+}
+
+impl Node {
+    fn compile(expr: &Expr, columns: &[Column], per_entry: bool) -> Result<Self> {
+        let position = |column: &Column| {
+            let position = columns.iter().position(|known| known == column);
+            position.ok_or_else(|| error!(Internal, "the plan lost column {}", column.name))
+        };
+        Ok(match &expr.op {
+            Op::Column(column) => Self::Column(position(column)?),
+            Op::Literal(value) => Self::Constant(Array::single(expr.ty.layout(), value)),
+            _ if per_entry
+                && let [only] = expr.columns().as_slice()
+                && !expr.is_volatile() =>
+            {
+                let inner = Self::compile(expr, std::slice::from_ref(only), false)?;
+                Self::PerEntry(Box::new(PerEntry {
+                    column: position(only)?,
+                    inner,
+                    dictionary: 0,
+                    rows_seen: 0,
+                    mapped: None,
+                }))
+            }
+            op => {
+                let args = expr.args.iter().map(|arg| Self::compile(arg, columns, per_entry)).collect::<Result<_>>()?;
+                Self::Operation(Operation { op: op.clone(), args, layout: expr.ty.layout() })
+            }
+        })
+    }
+
+    fn evaluate(&mut self, rows: Rows) -> Result<Vector> {
+        match self {
+            Self::Column(column) => Ok(rows.column(*column)),
+            Self::Constant(value) => Ok(Vector::Constant(value.clone(), rows.count())),
+            Self::Operation(operation) => operation.evaluate(rows),
+            Self::PerEntry(node) => {
+                let column = rows.column(node.column);
+                match node.mapped(&column) {
+                    Some(mapped) => Ok(mapped),
+                    None => node.inner.evaluate(Rows {
+                        batch: &Batch { columns: vec![column], rows: rows.count() },
+                        selection: None,
+                    }),
+                }
+            }
+        }
+    }
+
+    fn select(&mut self, rows: Rows) -> Result<Vec<u32>> {
+        match self {
+            Self::Operation(operation) => operation.select(rows),
+            Self::PerEntry(node) => {
+                let column = rows.column(node.column);
+                match node.mapped(&column) {
+                    Some(mapped) => Ok(true_rows(&mapped)),
+                    None => node
+                        .inner
+                        .select(Rows { batch: &Batch { columns: vec![column], rows: rows.count() }, selection: None }),
+                }
+            }
+            _ => Ok(true_rows(&self.evaluate(rows)?)),
+        }
+    }
+}
+
+impl Operation {
+    /// The arguments as kernels take them: flat or constant.
+    fn operands(&mut self, rows: Rows) -> Result<Vec<Vector>> {
+        let decoded = |vector| if let Vector::Coded(..) = vector { Vector::Flat(vector.flat()) } else { vector };
+        self.args.iter_mut().map(|arg| arg.evaluate(rows).map(decoded)).collect()
+    }
+
+    fn evaluate(&mut self, rows: Rows) -> Result<Vector> {
+        let count = rows.count();
+        match self.op {
+            _ if count == 0 => return Ok(Vector::Flat(Array::empty(self.layout))),
+            Op::And => return self.connective(rows, 0).map(Vector::Flat),
+            Op::Or => return self.connective(rows, 1).map(Vector::Flat),
+            Op::Case => return self.case(rows),
+            Op::Coalesce => return self.coalesce(rows),
+            _ => {}
+        }
+        let args = self.operands(rows)?;
+        let nulls = || crate::function::any_null(&args, count);
+        Ok(Vector::Flat(match &self.op {
+            Op::Call(function) => (function.kernel)(&args, count)?,
+            Op::Compare(comparison) => {
+                let flags = flags(&compare::select(*comparison, &args[0], &args[1]), count);
+                if *comparison == crate::Comparison::Same { flags } else { flags.with_nulls(nulls()) }
+            }
+            Op::In(set) => flags(&set.select(&args[0].flat()), count).with_nulls(nulls()),
+            Op::Not => {
+                Array::from(args[0].flat().ints().iter().map(|&value| i64::from(value == 0)).collect::<Vec<_>>())
+                    .with_nulls(nulls())
+            }
+            Op::IsNull => match nulls() {
+                Some(nulls) => nulls.iter().map(|valid| i64::from(!valid)).collect::<Vec<_>>().into(),
+                None => flags(&[], count),
+            },
+            Op::Unpadded => args[0].flat().map_strings(Strings::without_trailing_blanks),
+            other => columnar::bail!(Internal, "{other:?} cannot be evaluated"),
+        }))
+    }
+
+    fn select(&mut self, rows: Rows) -> Result<Vec<u32>> {
+        match self.op.clone() {
+            _ if rows.count() == 0 => Ok(Vec::new()),
+            Op::Compare(comparison) => self.operands(rows).map(|args| compare::select(comparison, &args[0], &args[1])),
+            Op::In(set) => Ok(set.select(&self.args[0].evaluate(rows)?.flat())),
+            Op::And => {
+                let mut passed = self.args[0].select(rows)?;
+                for term in &mut self.args[1..] {
+                    passed = gather(&passed, &rows.within(&passed, |rows| term.select(rows))?);
+                }
+                Ok(passed)
+            }
+            Op::Or => {
+                let mut failed: Vec<u32> = (0..rows.count() as u32).collect();
+                for term in &mut self.args {
+                    let passed = rows.within(&failed, |rows| term.select(rows))?;
+                    failed = gather(&failed, &complement(&passed, failed.len()));
+                }
+                Ok(complement(&failed, rows.count()))
+            }
+            _ => Ok(true_rows(&self.evaluate(rows)?)),
+        }
+    }
+
+    /// AND or OR. A term is evaluated only where none before it gave the `decisive` value.
+    fn connective(&mut self, rows: Rows, decisive: i64) -> Result<Array> {
+        let mut open: Vec<u32> = (0..rows.count() as u32).collect();
+        let mut unknown = vec![false; rows.count()];
+        for term in &mut self.args {
+            let values = rows.within(&open, |rows| term.evaluate(rows))?.flat();
+            let ints = values.ints();
+            if values.nulls.is_some() {
+                (0..open.len()).for_each(|index| unknown[open[index] as usize] |= !values.is_valid(index));
+            }
+            open = gather(&open, &rows_where(open.len(), |index| ints[index] != decisive || !values.is_valid(index)));
+        }
+        let mut results = vec![decisive; rows.count()];
+        open.iter().for_each(|&row| results[row as usize] = 1 - decisive);
+        Ok(Array::from(results).nullify(open.iter().map(|&row| row as usize).filter(|&row| unknown[row])))
+    }
+
+    fn case(&mut self, rows: Rows) -> Result<Vector> {
+        let mut open: Vec<u32> = (0..rows.count() as u32).collect();
+        let mut pieces = Vec::new();
+        let (branches, otherwise) = self.args.as_chunks_mut();
+        for [condition, result] in branches {
+            let matched = rows.within(&open, |rows| condition.select(rows))?;
+            if !matched.is_empty() {
+                let taken = gather(&open, &matched);
+                open = gather(&open, &complement(&matched, open.len()));
+                pieces.push((rows.within(&taken, |rows| result.evaluate(rows))?, taken));
+            }
+        }
+        pieces.push((rows.within(&open, |rows| otherwise[0].evaluate(rows))?, open));
+        Ok(self.assemble(pieces, rows.count()))
+    }
+
+    fn coalesce(&mut self, rows: Rows) -> Result<Vector> {
+        let mut open: Vec<u32> = (0..rows.count() as u32).collect();
+        let mut pieces = Vec::new();
+        for arg in &mut self.args {
+            let values = rows.within(&open, |rows| arg.evaluate(rows))?;
+            let still_null = match values.entries().nulls {
+                Some(_) => gather(&open, &complement(&values.flat().valid_rows(), open.len())),
+                None => Vec::new(),
+            };
+            pieces.push((values, std::mem::replace(&mut open, still_null)));
+        }
+        Ok(self.assemble(pieces, rows.count()))
+    }
+
+    /// Puts values for subsets of the rows together. Later pieces overwrite earlier ones.
+    fn assemble(&self, mut pieces: Vec<(Vector, Vec<u32>)>, rows: usize) -> Vector {
+        pieces.retain(|(_, rows)| !rows.is_empty());
+        if pieces.len() == 1 {
+            return pieces.remove(0).0;
+        }
+        let mut sources = vec![0; rows];
+        let mut parts = Vec::new();
+        let mut first = 0;
+        for (values, rows) in pieces {
+            let (part, step) = if let Vector::Constant(value, _) = values { (value, 0) } else { (values.flat(), 1) };
+            rows.iter().zip(0..).for_each(|(&row, index)| sources[row as usize] = first + index * step);
+            first += part.len() as u32;
+            parts.push(part);
+        }
+        Vector::Coded(sources.into(), Dictionary::new(Array::concat(self.layout, &parts)))
+    }
+}

@@ -1,0 +1,319 @@
+//! Functions bound to their argument types, and helpers that build their kernels.
+
+use std::fmt;
+use std::sync::Arc;
+
+use arrow::buffer::NullBuffer;
+use columnar::{Array, Layout, Result, SqlType, StringsBuilder, Vector, bail, error};
+
+use crate::cast::{CastMode, cast};
+use crate::decimal::out_of_range;
+use crate::{Expr, Op};
+
+/// Takes flat or constant arguments and the number of rows.
+type Kernel = dyn Fn(&[Vector], usize) -> Result<Array> + Send + Sync;
+
+/// Two calls are the same if their names, types and arguments are, so a kernel may depend on nothing else.
+#[derive(Clone)]
+pub struct Function {
+    name: Arc<str>,
+    returns: SqlType,
+    pub(crate) kernel: Arc<Kernel>,
+    pub(crate) volatile: bool,
+    pub(crate) may_fail: bool,
+    /// Whether any NULL argument makes it NULL.
+    pub(crate) strict: bool,
+}
+
+impl Function {
+    pub fn name(&self) -> &str {
+        &self.name
+    }
+}
+
+impl PartialEq for Function {
+    fn eq(&self, other: &Self) -> bool {
+        self.name == other.name && self.returns == other.returns && !self.volatile
+    }
+}
+
+impl fmt::Debug for Function {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.name)
+    }
+}
+
+/// The rows in which any argument is NULL.
+pub(crate) fn any_null(args: &[Vector], rows: usize) -> Option<NullBuffer> {
+    args.iter().fold(None, |nulls, arg| match arg {
+        Vector::Constant(value, _) if !value.is_valid(0) => Some(NullBuffer::new_null(rows)),
+        Vector::Constant(..) => nulls,
+        _ => NullBuffer::union(nulls.as_ref(), arg.entries().nulls.as_ref()),
+    })
+}
+
+/// One row of arguments, none of them NULL.
+pub(crate) struct Row<'a> {
+    /// Each array with a mask for the row number, which is 0 for a constant.
+    args: &'a [(&'a Array, usize)],
+    row: usize,
+}
+
+impl<'a> Row<'a> {
+    #[inline]
+    fn at(&self, arg: usize) -> (&'a Array, usize) {
+        (self.args[arg].0, self.row & self.args[arg].1)
+    }
+
+    pub fn arity(&self) -> usize {
+        self.args.len()
+    }
+
+    #[inline]
+    pub fn int(&self, arg: usize) -> i64 {
+        let (array, row) = self.at(arg);
+        array.ints()[row]
+    }
+
+    #[inline]
+    pub fn exact(&self, arg: usize) -> i128 {
+        let (array, row) = self.at(arg);
+        array.exact(row)
+    }
+
+    #[inline]
+    pub fn float(&self, arg: usize) -> f64 {
+        let (array, row) = self.at(arg);
+        array.floats()[row]
+    }
+
+    #[inline]
+    pub fn text(&self, arg: usize) -> &'a str {
+        let (array, row) = self.at(arg);
+        array.strings().get(row)
+    }
+
+    pub fn int_or(&self, arg: usize, default: i64) -> i64 {
+        if arg < self.arity() { self.int(arg) } else { default }
+    }
+
+    pub fn text_or(&self, arg: usize, default: &'a str) -> &'a str {
+        if arg < self.arity() { self.text(arg) } else { default }
+    }
+}
+
+/// Calls `visit` for every row, with `None` where an argument is NULL. It answers whether the result is valid.
+#[inline]
+fn for_each_row(
+    args: &[Vector],
+    rows: usize,
+    mut visit: impl FnMut(Option<&Row>) -> Result<bool>,
+) -> Result<Vec<usize>> {
+    let nulls = any_null(args, rows);
+    let mask = |arg: &Vector| if matches!(arg, Vector::Constant(..)) { 0 } else { usize::MAX };
+    let args: Vec<_> = args.iter().map(|arg| (arg.entries(), mask(arg))).collect();
+    let mut null_rows = Vec::new();
+    for row in 0..rows {
+        let valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
+        if !visit(valid.then_some(&Row { args: &args, row }))? {
+            null_rows.push(row);
+        }
+    }
+    Ok(null_rows)
+}
+
+pub(crate) fn map_numbers<T: Default>(
+    args: &[Vector],
+    rows: usize,
+    compute: impl Fn(&Row) -> Result<Option<T>>,
+) -> Result<Array>
+where
+    Array: From<Vec<T>>,
+{
+    let mut values = Vec::with_capacity(rows);
+    let null_rows = for_each_row(args, rows, |row| {
+        let value = row.map(&compute).transpose()?.flatten();
+        let valid = value.is_some();
+        values.push(value.unwrap_or_default());
+        Ok(valid)
+    })?;
+    Ok(Array::from(values).nullify(null_rows))
+}
+
+/// Computes unscaled values, and checks that they fit `ty`.
+pub(crate) fn map_exact(
+    args: &[Vector],
+    rows: usize,
+    ty: SqlType,
+    compute: &dyn Fn(&Row) -> Result<Option<i128>>,
+) -> Result<Array> {
+    let (least, greatest) = ty.range();
+    let checked =
+        |row: &Row| compute(row)?.filter(|value| (least..=greatest).contains(value)).ok_or_else(|| out_of_range(ty));
+    match ty.layout() {
+        Layout::Wide => map_numbers(args, rows, |row| Ok(Some(checked(row)?))),
+        _ => map_numbers(args, rows, |row| Ok(Some(checked(row)? as i64))),
+    }
+}
+
+/// What a text kernel returns: nothing, or whether the result is not NULL.
+pub(crate) trait Validity {
+    fn is_valid(&self) -> bool;
+}
+
+impl Validity for () {
+    fn is_valid(&self) -> bool {
+        true
+    }
+}
+
+impl Validity for bool {
+    fn is_valid(&self) -> bool {
+        *self
+    }
+}
+
+fn map_texts(args: &[Vector], rows: usize, write: &dyn Fn(&Row, &mut String) -> Result<bool>) -> Result<Array> {
+    let mut texts = StringsBuilder::with_capacity(rows);
+    let mut text = String::new();
+    let null_rows = for_each_row(args, rows, |row| {
+        text.clear();
+        let valid = row.map(|row| write(row, &mut text)).transpose()?.unwrap_or(false);
+        texts.push(&text);
+        Ok(valid)
+    })?;
+    Ok(Array::from(texts.finish()).nullify(null_rows))
+}
+
+/// A call being bound. Its builders give NULL where any argument is NULL, except [`Call::kernel`].
+pub(crate) struct Call {
+    pub name: Arc<str>,
+    pub args: Vec<Expr>,
+    volatile: bool,
+    may_fail: bool,
+    strict: bool,
+}
+
+impl Call {
+    pub fn new(name: &str, args: Vec<Expr>) -> Self {
+        Self { name: name.into(), args, volatile: false, may_fail: true, strict: true }
+    }
+
+    pub fn named(self, name: &str) -> Self {
+        Self { name: name.into(), ..self }
+    }
+
+    pub fn volatile(self) -> Self {
+        Self { volatile: true, ..self }
+    }
+
+    pub fn skips_nulls(self) -> Self {
+        Self { strict: false, ..self }
+    }
+
+    pub fn never_fails(self) -> Self {
+        Self { may_fail: false, ..self }
+    }
+
+    pub fn mismatch(&self) -> columnar::Error {
+        let types: Vec<_> = self.args.iter().map(|arg| arg.ty.name()).collect();
+        match types.as_slice() {
+            [left, right] if !self.name.starts_with(char::is_alphabetic) => {
+                error!(Programming, "operator does not exist: {left} {} {right}", self.name)
+            }
+            _ => error!(Programming, "function {}({}) does not exist", self.name, types.join(", ")),
+        }
+    }
+
+    pub fn ty(&self, arg: usize) -> Result<SqlType> {
+        self.args.get(arg).map(|arg| arg.ty).ok_or_else(|| self.mismatch())
+    }
+
+    pub fn takes(self, required: &[SqlType]) -> Result<Self> {
+        self.takes_optional(required, &[])
+    }
+
+    /// Converts the arguments as Redshift does without being asked.
+    pub fn takes_optional(mut self, required: &[SqlType], optional: &[SqlType]) -> Result<Self> {
+        let mut pairs = self.args.iter().zip(required.iter().chain(optional));
+        if !(required.len()..=required.len() + optional.len()).contains(&self.args.len())
+            || !pairs.all(|(arg, &ty)| crate::cast::is_implicit(arg.ty, ty))
+        {
+            return Err(self.mismatch());
+        }
+        let convert = |(arg, &ty): (Expr, &SqlType)| match ty {
+            SqlType::TEXT => crate::cast::to_varchar(arg),
+            _ => cast(arg, ty, CastMode::Assign),
+        };
+        self.args = self.args.into_iter().zip(required.iter().chain(optional)).map(convert).collect::<Result<_>>()?;
+        Ok(self)
+    }
+
+    /// The text of an argument that must be a constant.
+    pub fn constant_text(&self, arg: usize) -> Result<&str> {
+        match self.args.get(arg).ok_or_else(|| self.mismatch())?.as_literal().and_then(|value| value.as_text()) {
+            Some(text) => Ok(text),
+            None => bail!(Programming, "argument {} of {} must be a string constant", arg + 1, self.name),
+        }
+    }
+
+    pub fn kernel(
+        self,
+        returns: SqlType,
+        kernel: impl Fn(&[Vector], usize) -> Result<Array> + Send + Sync + 'static,
+    ) -> Expr {
+        self.finish(returns, Arc::new(kernel))
+    }
+
+    fn finish(self, returns: SqlType, kernel: Arc<Kernel>) -> Expr {
+        let function = Function {
+            name: self.name,
+            returns,
+            kernel,
+            volatile: self.volatile,
+            may_fail: self.may_fail,
+            strict: self.strict,
+        };
+        Expr::new(Op::Call(function), self.args, returns)
+    }
+
+    pub fn ints<R: Into<Option<i64>>>(
+        self,
+        returns: SqlType,
+        compute: impl Fn(&Row) -> Result<R> + Send + Sync + 'static,
+    ) -> Expr {
+        self.kernel(returns, move |args, rows| map_numbers(args, rows, |row| compute(row).map(Into::into)))
+    }
+
+    pub fn booleans(self, test: impl Fn(&Row) -> Result<bool> + Send + Sync + 'static) -> Expr {
+        self.ints(SqlType::Boolean, move |row| test(row).map(i64::from))
+    }
+
+    pub fn floats(self, returns: SqlType, compute: impl Fn(&Row) -> Result<f64> + Send + Sync + 'static) -> Expr {
+        self.kernel(returns, move |args, rows| map_numbers(args, rows, |row| compute(row).map(Some)))
+    }
+
+    /// `compute` gives `None` for an overflow.
+    pub fn exacts(
+        self,
+        returns: SqlType,
+        compute: impl Fn(&Row) -> Result<Option<i128>> + Send + Sync + 'static,
+    ) -> Expr {
+        self.kernel(returns, move |args, rows| map_exact(args, rows, returns, &compute))
+    }
+
+    /// `write` is given an empty string.
+    pub fn texts<R: Validity>(
+        self,
+        returns: SqlType,
+        write: impl Fn(&Row, &mut String) -> Result<R> + Send + Sync + 'static,
+    ) -> Expr {
+        self.kernel(returns, move |args, rows| map_texts(args, rows, &|row, out| Ok(write(row, out)?.is_valid())))
+    }
+
+    /// For functions whose result is a part of their first argument.
+    pub fn substrings(self, part: impl for<'a> Fn(&Row<'a>) -> Result<&'a str> + Send + Sync + 'static) -> Expr {
+        let returns = self.args[0].ty;
+        self.texts(returns, move |row, out| part(row).map(|part| out.push_str(part)))
+    }
+}

@@ -1,0 +1,260 @@
+//! LIKE, SIMILAR TO and regular expressions.
+
+use columnar::SqlType::{BigInt, Integer};
+use columnar::{Result, SqlType, bail, error};
+use fancy_regex::Regex;
+use memchr::memmem::Finder;
+
+use super::strings::{characters, check_size, offset};
+use super::{Bound, Compiled};
+use crate::Expr;
+use crate::function::{Call, Row};
+
+const TEXT: SqlType = SqlType::TEXT;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum MatchKind {
+    Like,
+    /// Folds ASCII letters only.
+    Ilike,
+    Similar,
+    Posix,
+    PosixCaseless,
+}
+
+/// Whether `text` matches `pattern`. A CHAR is matched with its padding.
+pub fn text_match(text: Expr, kind: MatchKind, pattern: Expr, escape: Option<char>) -> Result<Expr> {
+    let width = if let SqlType::Char(width) = text.ty { width as usize } else { 0 };
+    let kind = match kind {
+        MatchKind::Like if text.caseless || pattern.caseless => MatchKind::Ilike,
+        MatchKind::Posix if text.caseless || pattern.caseless => MatchKind::PosixCaseless,
+        kind => kind,
+    };
+    let symbol = ["~~", "~~*", "similar", "~", "~*"][kind as usize];
+    let name = if escape == Some('\\') { symbol.into() } else { format!("{symbol} escape {escape:?}") };
+    let compile = move |pattern: &str| Matcher::new(pattern, kind, escape);
+    let matchers = Compiled::new();
+    let mut call = Call::new(&name, vec![text, pattern]).takes(&[TEXT, TEXT])?;
+    if let Ok(pattern) = call.constant_text(1) {
+        matchers.with(pattern, compile, |_| Ok(()))?;
+        call = call.never_fails();
+    }
+    Ok(call.booleans(move |row| {
+        matchers.with(row.text(1), compile, |matcher| match row.text(0) {
+            text if text.len() < width && matcher.sees_padding() => matcher.matches(&format!("{text:width$}")),
+            text => matcher.matches(text),
+        })
+    }))
+}
+
+enum Matcher {
+    /// A LIKE pattern without `_`: the parts between its `%` signs. Without a `%`, there is no `last`.
+    Parts {
+        first: String,
+        middle: Vec<Finder<'static>>,
+        last: Option<String>,
+    },
+    Regex(Regex),
+}
+
+impl Matcher {
+    fn new(pattern: &str, kind: MatchKind, escape: Option<char>) -> Result<Self> {
+        if matches!(kind, MatchKind::Posix | MatchKind::PosixCaseless) {
+            return regex(pattern, if kind == MatchKind::Posix { "" } else { "i" }).map(Self::Regex);
+        }
+        let mut parts = vec![String::new()];
+        let mut translated = String::new();
+        let (mut plain, mut in_brackets) = (kind == MatchKind::Like, false);
+        let mut letters = pattern.chars();
+        while let Some(mut letter) = letters.next() {
+            let escaped = Some(letter) == escape;
+            if escaped {
+                letter = letters
+                    .next()
+                    .ok_or_else(|| error!(Data, "the pattern \"{pattern}\" must not end with its escape character"))?;
+            }
+            match letter {
+                _ if kind == MatchKind::Similar && !escaped && (in_brackets || "|*+?{}()[".contains(letter)) => {
+                    in_brackets = (in_brackets || letter == '[') && (letter != ']' || translated.ends_with(':'));
+                    translated.push(letter);
+                }
+                '%' if !escaped => {
+                    parts.push(String::new());
+                    translated.push_str(".*");
+                }
+                '_' if !escaped => {
+                    plain = false;
+                    translated.push('.');
+                }
+                _ if kind == MatchKind::Ilike && letter.is_ascii_alphabetic() => {
+                    translated.extend(['[', letter.to_ascii_lowercase(), letter.to_ascii_uppercase(), ']']);
+                }
+                _ => {
+                    parts.last_mut().expect("there is always one").push(letter);
+                    translated.push_str(&fancy_regex::escape(letter.encode_utf8(&mut [0; 4])));
+                }
+            }
+        }
+        if !plain {
+            return regex(&format!("^(?:{translated})$"), "").map(Self::Regex);
+        }
+        let first = parts.remove(0);
+        let last = parts.pop();
+        Ok(Self::Parts { first, middle: parts.iter().map(|part| Finder::new(part).into_owned()).collect(), last })
+    }
+
+    fn sees_padding(&self) -> bool {
+        match self {
+            Self::Parts { first, middle, last: Some(last) } if last.is_empty() => {
+                first.ends_with(' ') || middle.iter().any(|part| part.needle().ends_with(b" "))
+            }
+            _ => true,
+        }
+    }
+
+    #[inline]
+    fn matches(&self, text: &str) -> Result<bool> {
+        match self {
+            Self::Regex(regex) => regex.is_match(text).map_err(regex_failed),
+            Self::Parts { first, last: None, .. } => Ok(text == first),
+            Self::Parts { first, middle, last: Some(last) } => {
+                let between = if first.is_empty() { Some(text) } else { text.strip_prefix(first.as_str()) };
+                let between = between
+                    .and_then(|rest| if last.is_empty() { Some(rest) } else { rest.strip_suffix(last.as_str()) });
+                let after = |rest: &'_ [u8], part: &Finder| part.find(rest).map(|at| at + part.needle().len());
+                Ok(between
+                    .and_then(|rest| {
+                        middle.iter().try_fold(rest.as_bytes(), |rest, part| Some(&rest[after(rest, part)?..]))
+                    })
+                    .is_some())
+            }
+        }
+    }
+}
+
+fn regex_failed(cause: fancy_regex::Error) -> columnar::Error {
+    error!(Data, "regular expression failed: {cause}")
+}
+
+fn regex(pattern: &str, flags: &str) -> Result<Regex> {
+    if let Some(flag) = flags.chars().find(|&flag| !"cipe".contains(flag)) {
+        bail!(Data, "invalid regular expression flag \"{flag}\"; use c, i, p or e");
+    }
+    let caseless = flags.chars().rfind(|&flag| flag == 'c' || flag == 'i') == Some('i');
+    Regex::new(&format!("(?s{}){pattern}", if caseless { "i" } else { "" }))
+        .map_err(|cause| error!(Data, "invalid regular expression \"{pattern}\": {cause}"))
+}
+
+/// The REGEXP functions take the text, then the pattern, and end with flags.
+struct Search {
+    flags: String,
+    regexes: Compiled<Regex>,
+}
+
+impl Search {
+    fn new(call: &Call, flags_at: usize) -> Result<Self> {
+        let flags = if flags_at < call.args.len() { call.constant_text(flags_at)? } else { "" };
+        Ok(Self { flags: flags.into(), regexes: Compiled::new() })
+    }
+
+    /// Gives `job` the regex, and the byte at which the search starts.
+    fn run<R>(&self, row: &Row, position_at: usize, job: impl FnOnce(&Regex, usize) -> Result<R>) -> Result<R> {
+        let start = offset(row.text(0), row.int_or(position_at, 1).saturating_sub(1));
+        self.regexes.with(row.text(1), |pattern| regex(pattern, &self.flags), |regex| job(regex, start))
+    }
+
+    /// The bytes of match number `nth`, or of its first group under the flag `e`.
+    fn find(&self, row: &Row, nth: i64) -> Result<Option<std::ops::Range<usize>>> {
+        self.run(row, 2, |regex, start| {
+            let (text, skipped) = (&row.text(0)[start..], nth as usize - 1);
+            let found = if self.flags.contains('e') && regex.captures_len() > 1 {
+                regex
+                    .captures_iter(text)
+                    .nth(skipped)
+                    .transpose()
+                    .map_err(regex_failed)?
+                    .and_then(|groups| groups.get(1))
+            } else {
+                regex.find_iter(text).nth(skipped).transpose().map_err(regex_failed)?
+            };
+            Ok(found.map(|found| start + found.start()..start + found.end()))
+        })
+    }
+}
+
+pub(super) fn bind(call: Call) -> Result<Bound> {
+    Ok(Bound::Call(match &*call.name.clone() {
+        "regexp_count" => {
+            let search = Search::new(&call, 3)?;
+            call.takes_optional(&[TEXT, TEXT], &[BigInt, TEXT])?.ints(Integer, move |row| {
+                search.run(row, 2, |regex, start| {
+                    regex
+                        .find_iter(&row.text(0)[start..])
+                        .try_fold(0, |count, found| found.map(|_| count + 1))
+                        .map_err(regex_failed)
+                })
+            })
+        }
+        "regexp_instr" => {
+            let search = Search::new(&call, 5)?;
+            call.takes_optional(&[TEXT, TEXT], &[BigInt, BigInt, BigInt, TEXT])?.ints(Integer, move |row| {
+                let found = search.find(row, row.int_or(3, 1).max(1))?;
+                Ok(found.map_or(0, |found| {
+                    characters(&row.text(0)[..if row.int_or(4, 0) == 0 { found.start } else { found.end }]) + 1
+                }))
+            })
+        }
+        "regexp_substr" => {
+            let search = Search::new(&call, 4)?;
+            let call = call.takes_optional(&[TEXT, TEXT], &[BigInt, BigInt, TEXT])?;
+            let returns = call.ty(0)?;
+            call.texts(returns, move |row, out| match row.int_or(3, 1) {
+                ..=0 => Ok(false),
+                nth => {
+                    search.find(row, nth).map(|found| out.extend(found.map(|found| &row.text(0)[found]))).map(|()| true)
+                }
+            })
+        }
+        "regexp_replace" => {
+            let search = Search::new(&call, 4)?;
+            call.takes_optional(&[TEXT, TEXT], &[TEXT, BigInt, TEXT])?.texts(TEXT, move |row, out| {
+                search.run(row, 3, |regex, start| {
+                    out.push_str(&row.text(0)[..start]);
+                    replace_all(regex, &row.text(0)[start..], row.text_or(2, ""), out)
+                })
+            })
+        }
+        _ => return Ok(Bound::Other(call)),
+    }))
+}
+
+/// In `replacement`, `\1` or `$1` stands for a group.
+fn replace_all(regex: &Regex, text: &str, replacement: &str, out: &mut String) -> Result<()> {
+    let mut done = 0;
+    let mut copy_up_to = |found: fancy_regex::Match, out: &mut String| {
+        out.push_str(&text[std::mem::replace(&mut done, found.end())..found.start()]);
+        check_size(out.len())
+    };
+    if replacement.contains(['\\', '$']) {
+        for groups in regex.captures_iter(text) {
+            let groups = groups.map_err(regex_failed)?;
+            copy_up_to(groups.get(0).expect("a match has group 0"), out)?;
+            let mut letters = replacement.chars().peekable();
+            while let Some(letter) = letters.next() {
+                match letters.next_if(|&next| "\\$".contains(letter) && (next.is_ascii_digit() || next == letter)) {
+                    Some(digit @ '0'..='9') => {
+                        out.extend(groups.get(digit as usize - '0' as usize).map(|group| group.as_str()))
+                    }
+                    _ => out.push(letter),
+                }
+            }
+        }
+    } else {
+        for found in regex.find_iter(text) {
+            copy_up_to(found.map_err(regex_failed)?, out)?;
+            out.push_str(replacement);
+        }
+    }
+    out.push_str(&text[done..]);
+    Ok(())
+}

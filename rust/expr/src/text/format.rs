@@ -1,0 +1,141 @@
+//! Writing values as Redshift does in a cast to text.
+
+use std::fmt::Write;
+
+use columnar::arrow_io::interval_parts;
+use columnar::{Layout, SqlType, Value};
+
+use crate::calendar::*;
+use crate::function::Row;
+use crate::zone::TimeZoneRule;
+
+/// `write!` to a `String`, which cannot fail.
+macro_rules! put {
+    ($out:expr, $($format:tt)*) => {
+        std::fmt::Write::write_fmt($out, format_args!($($format)*)).expect("a string takes any text")
+    };
+}
+pub(crate) use put;
+
+pub fn value_text(value: &Value, ty: SqlType) -> Option<String> {
+    let mut out = String::new();
+    match value {
+        Value::Null => return None,
+        Value::Text(text) => out.push_str(text),
+        Value::Float(value) => write_float(*value, ty, &mut out),
+        _ => write_exact(value.as_exact()?, ty, TimeZoneRule::session(), &mut out),
+    }
+    Some(out)
+}
+
+pub(crate) fn write_row(row: &Row, ty: SqlType, zone: TimeZoneRule, out: &mut String) -> columnar::Result<()> {
+    match ty.layout() {
+        Layout::Float => write_float(row.float(0), ty, out),
+        _ => write_exact(row.exact(0), ty, zone, out),
+    }
+    Ok(())
+}
+
+fn write_exact(value: i128, ty: SqlType, zone: TimeZoneRule, out: &mut String) {
+    let narrow = value as i64;
+    match ty {
+        SqlType::Boolean => out.push_str(if value == 0 { "false" } else { "true" }),
+        SqlType::Decimal(_, scale) => write_decimal(value, scale, out),
+        SqlType::Date => write_moment(narrow, None, "", out),
+        SqlType::Timestamp => write_moment(split(narrow).0, Some(split(narrow).1), "", out),
+        SqlType::TimestampTz => {
+            let (days, time) = split(zone.to_local(narrow));
+            write_moment(days, Some(time), &offset_text(zone.offset_at(narrow)), out);
+        }
+        SqlType::Time => write_time(narrow, out),
+        SqlType::TimeTz => {
+            write_time(narrow, out);
+            out.push_str("+00");
+        }
+        SqlType::Interval => write_interval(value, out),
+        _ => put!(out, "{narrow}"),
+    }
+}
+
+pub(crate) fn write_decimal(value: i128, scale: u8, out: &mut String) {
+    let scale = usize::from(scale);
+    put!(out, "{}{:02$}", if value < 0 { "-" } else { "" }, value.unsigned_abs(), scale + 1);
+    if scale > 0 {
+        out.insert(out.len() - scale, '.');
+    }
+}
+
+/// C's `%g` with 15 digits, or 6 for a REAL.
+fn write_float(value: f64, ty: SqlType, out: &mut String) {
+    if !value.is_finite() {
+        return out.push_str(if value.is_nan() {
+            "NaN"
+        } else if value > 0.0 {
+            "Infinity"
+        } else {
+            "-Infinity"
+        });
+    }
+    let digits = if ty == SqlType::Real { 6 } else { 15 };
+    let scientific = format!("{value:.0$e}", digits - 1);
+    let (mantissa, exponent) = scientific.split_once('e').expect("the format has an exponent");
+    let exponent: i32 = exponent.parse().expect("an exponent is a number");
+    fn shortened(number: &str) -> &str {
+        if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
+    }
+    if (-4..digits as i32).contains(&exponent) {
+        out.push_str(shortened(&format!("{value:.0$}", (digits as i32 - 1 - exponent) as usize)));
+    } else {
+        put!(out, "{}e{exponent:+03}", shortened(mantissa));
+    }
+}
+
+fn write_moment(days: i64, time: Option<i64>, offset: &str, out: &mut String) {
+    let Civil { year, month, day } = Civil::from_days(days);
+    put!(out, "{:04}-{month:02}-{day:02}", if year > 0 { year } else { 1 - year });
+    if let Some(time) = time {
+        out.push(' ');
+        write_time(time, out);
+    }
+    out.push_str(offset);
+    out.push_str(if year > 0 { "" } else { " BC" });
+}
+
+fn write_time(micros: i64, out: &mut String) {
+    put!(
+        out,
+        "{:02}:{:02}:{:02}",
+        micros / MICROS_PER_HOUR,
+        micros / MICROS_PER_MINUTE % 60,
+        micros / MICROS_PER_SECOND % 60
+    );
+    if micros % MICROS_PER_SECOND != 0 {
+        put!(out, ".{:06}", micros % MICROS_PER_SECOND);
+        out.truncate(out.trim_end_matches('0').len());
+    }
+}
+
+pub(crate) fn offset_text(offset: i64) -> String {
+    let minutes = offset.abs() / MICROS_PER_MINUTE;
+    let mut text = format!("{}{:02}", if offset < 0 { '-' } else { '+' }, minutes / 60);
+    if minutes % 60 != 0 {
+        write!(text, ":{:02}", minutes % 60).expect("a string takes any text");
+    }
+    text
+}
+
+fn write_interval(value: i128, out: &mut String) {
+    let (months, micros) = interval_parts(value);
+    let day = i128::from(MICROS_PER_DAY);
+    for (count, unit) in [(i128::from(months / 12), "year"), (i128::from(months % 12), "mon"), (micros / day, "day")] {
+        if count != 0 {
+            put!(out, "{count} {unit}{} ", if count == 1 { "" } else { "s" });
+        }
+    }
+    if micros % day == 0 && !out.is_empty() {
+        out.pop();
+    } else {
+        out.push_str(if micros % day < 0 { "-" } else { "" });
+        write_time((micros % day).abs() as i64, out);
+    }
+}

@@ -1,0 +1,114 @@
+use std::borrow::Cow;
+
+use columnar::select::{min_max, positions, rows_where};
+use columnar::source::Zone;
+use columnar::{ABSENT, Array, Interner, Value, Values, float_order};
+use foldhash::HashSet;
+
+use crate::compare::keep_valid;
+
+/// Sets up to this size are also kept in order, to prune zones that fall between their values.
+const LISTED_LIMIT: usize = 4096;
+
+/// The values of an IN list, or the keys that a join hashed. It never holds NULL.
+#[derive(Debug)]
+pub struct ValueSet {
+    members: Members,
+    size: usize,
+    bounds: Zone,
+    listed: Option<Vec<Value>>,
+}
+
+#[derive(Debug)]
+enum Members {
+    /// Bit `value - least`. The last bit is clear, for values out of range to land on.
+    Bitmap {
+        least: i64,
+        words: Vec<u64>,
+    },
+    Ints(HashSet<i64>),
+    Wides(HashSet<i128>),
+    Texts(Interner),
+}
+
+fn as_ints(array: &Array) -> Cow<'_, [i64]> {
+    match &array.values {
+        Values::Float(values) => values.iter().map(|&value| float_order(value)).collect(),
+        _ => array.ints().into(),
+    }
+}
+
+impl ValueSet {
+    pub fn new(values: &Array) -> Self {
+        let values = values.without_nulls();
+        let members = match &values.values {
+            Values::Wide(values) => Members::Wides(values.iter().copied().collect()),
+            Values::Text(values) => {
+                let mut interner = Interner::default();
+                interner.insert(values);
+                Members::Texts(interner)
+            }
+            _ => Self::int_members(&as_ints(&values)),
+        };
+        let listed = (values.len() <= LISTED_LIMIT).then(|| {
+            let mut listed: Vec<_> = (0..values.len()).map(|row| values.value(row)).collect();
+            listed.sort_unstable();
+            listed.dedup();
+            listed
+        });
+        Self { members, size: listed.as_ref().map_or(values.len(), Vec::len), bounds: Zone::of(&values), listed }
+    }
+
+    fn int_members(values: &[i64]) -> Members {
+        let (least, greatest) = min_max(values);
+        let span = greatest.abs_diff(least);
+        if span > (values.len() as u64 * 1024).max(1 << 23) {
+            return Members::Ints(values.iter().copied().collect());
+        }
+        let mut words = vec![0; span as usize / 64 + 2];
+        for offset in values.iter().map(|value| value.abs_diff(least) as usize) {
+            words[offset / 64] |= 1 << (offset % 64);
+        }
+        Members::Bitmap { least, words }
+    }
+
+    /// At least the number of distinct values.
+    pub fn size(&self) -> usize {
+        self.size
+    }
+
+    /// The values in order, unless there are many.
+    pub fn listed(&self) -> Option<&[Value]> {
+        self.listed.as_deref()
+    }
+
+    pub(crate) fn bounds(&self) -> &Zone {
+        &self.bounds
+    }
+
+    /// The rows whose values are members.
+    pub fn select(&self, array: &Array) -> Vec<u32> {
+        let rows = match &self.members {
+            Members::Bitmap { least, words } => {
+                let (values, last) = (as_ints(array), words.len() - 1);
+                rows_where(values.len(), |row| {
+                    let offset = values[row].wrapping_sub(*least) as usize;
+                    words[(offset / 64).min(last)] >> (offset % 64) & 1 == 1
+                })
+            }
+            Members::Ints(members) => {
+                let values = as_ints(array);
+                rows_where(values.len(), |row| members.contains(&values[row]))
+            }
+            Members::Wides(members) => rows_where(array.len(), |row| members.contains(&array.wides()[row])),
+            Members::Texts(members) => positions(&members.find(array.strings()), |id| id != ABSENT),
+        };
+        keep_valid(rows, array)
+    }
+}
+
+impl PartialEq for ValueSet {
+    fn eq(&self, other: &Self) -> bool {
+        std::ptr::eq(self, other) || self.listed.is_some() && self.listed == other.listed
+    }
+}

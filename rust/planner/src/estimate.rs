@@ -1,0 +1,225 @@
+//! Guesses how many rows a plan gives, from row counts, ranges and distinct counts.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use columnar::source::{ColumnStatistics, Table};
+use columnar::{Layout, Result, Value};
+use expr::{Column, Comparison, Expr, Op};
+use plan::{JoinKind, Node, Plan};
+
+const UNKNOWN_EQUALITY: f64 = 0.05;
+const UNKNOWN_RANGE: f64 = 0.3;
+const UNKNOWN_PATTERN: f64 = 0.1;
+
+enum Origin {
+    Stored(Arc<dyn Table>, usize, std::cell::OnceCell<ColumnStatistics>),
+    /// Of a union, the first branch stands for all.
+    Derived(Expr),
+}
+
+pub struct Estimator {
+    origins: HashMap<Column, Origin>,
+}
+
+/// What an equality between two inputs needs for its estimate.
+#[derive(Clone, Copy)]
+pub struct KeyFacts {
+    /// How many values the key has before any filter.
+    pub distinct: Option<f64>,
+    pub unfiltered_rows: f64,
+}
+
+/// By how much equalities between two inputs divide their cross product.
+pub fn join_divisor(keys: impl Iterator<Item = (KeyFacts, KeyFacts)>) -> f64 {
+    let (mut product, mut largest, mut rows) = (1.0, 1.0f64, f64::INFINITY);
+    for (a, b) in keys {
+        rows = a.unfiltered_rows.min(b.unfiltered_rows);
+        let domain = a.distinct.zip(b.distinct).map_or(rows, |(a, b)| a.max(b)).max(1.0);
+        (product, largest) = (product * domain, largest.max(domain));
+    }
+    // Keys of one table go together: there are no more combinations than rows.
+    product.min(rows.max(largest))
+}
+
+impl Estimator {
+    /// Fails if a table's files cannot be listed or read.
+    pub fn new(plan: &Plan) -> Result<Self> {
+        let (mut origins, mut tables) = (HashMap::new(), Vec::new());
+        plan.visit(&mut |node| {
+            let definitions = match node {
+                Node::Scan(scan) => {
+                    tables.push(scan.table.clone());
+                    origins.extend(scan.columns.iter().map(|(column, index)| {
+                        (column.clone(), Origin::Stored(scan.table.clone(), *index, Default::default()))
+                    }));
+                    return;
+                }
+                Node::Project(definitions) => definitions.clone(),
+                Node::Aggregate(aggregate) => aggregate.keys.clone(),
+                Node::Union(mapping) | Node::Shared(_, mapping) => mapping.definitions(0),
+                _ => return,
+            };
+            origins.extend(
+                definitions
+                    .into_iter()
+                    .filter(|(column, value)| !value.reads_any(std::slice::from_ref(column)))
+                    .map(|(column, value)| (column, Origin::Derived(value))),
+            );
+        });
+        tables.iter().try_for_each(|table| table.estimated_rows().map(drop))?;
+        Ok(Self { origins })
+    }
+
+    fn statistics(&self, expr: &Expr) -> Option<&ColumnStatistics> {
+        match self.origins.get(expr.padded().as_column()?)? {
+            Origin::Stored(table, index, known) => {
+                Some(known.get_or_init(|| table.column_statistics(*index).unwrap_or_default()))
+            }
+            Origin::Derived(value) => self.statistics(value),
+        }
+    }
+
+    /// How many values an expression has in its tables, before any filter.
+    pub fn distinct(&self, expr: &Expr) -> Option<f64> {
+        let Some(column) = expr.padded().as_column() else {
+            return expr.columns().iter().map(|column| self.distinct(&column.expr())).product();
+        };
+        let (table, statistics) = match self.origins.get(column)? {
+            Origin::Derived(value) => return self.distinct(value),
+            Origin::Stored(table, ..) => (table, self.statistics(expr)?),
+        };
+        let range = self
+            .range(expr)
+            .filter(|_| expr.ty.layout() == Layout::Int)
+            .map(|(least, greatest)| greatest - least + 1.0);
+        let known = [statistics.distinct, range].into_iter().flatten().reduce(f64::min)?;
+        Some(known.min(table.estimated_rows().ok()?).max(1.0))
+    }
+
+    fn range(&self, expr: &Expr) -> Option<(f64, f64)> {
+        let zone = &self.statistics(expr)?.zone;
+        zone.min.as_float().zip(zone.max.as_float())
+    }
+
+    pub fn key_facts(&self, key: &Expr, input: &Plan) -> KeyFacts {
+        KeyFacts { distinct: self.distinct(key), unfiltered_rows: self.unfiltered_rows(input) }
+    }
+
+    fn unfiltered_rows(&self, plan: &Plan) -> f64 {
+        match &plan.node {
+            Node::Scan(scan) => scan.table.estimated_rows().unwrap_or(1.0),
+            Node::Filter(_) | Node::Project(_) | Node::Ship => self.unfiltered_rows(&plan.inputs[0]),
+            Node::Join(_) => plan.inputs.iter().map(|input| self.unfiltered_rows(input)).fold(1.0, f64::max),
+            _ => self.rows(plan),
+        }
+    }
+
+    /// The share of rows that pass all the conditions.
+    pub fn selectivity(&self, conditions: &[Expr]) -> f64 {
+        // The two bounds of a range cut off disjoint parts, so their losses add up.
+        let mut ranges: Vec<(&Expr, f64)> = Vec::new();
+        let mut share = 1.0;
+        for condition in conditions {
+            match (
+                self.range_share(condition),
+                ranges.iter_mut().find(|(operand, _)| Some(*operand) == condition.args.first()),
+            ) {
+                (Some(kept), Some((_, so_far))) => *so_far += kept - 1.0,
+                (Some(kept), None) => ranges.push((&condition.args[0], kept)),
+                (None, _) => share *= self.share(condition),
+            }
+        }
+        ranges.iter().map(|(operand, kept)| kept.max(1.0 / self.distinct(operand).unwrap_or(1000.0))).product::<f64>()
+            * share
+    }
+
+    fn range_share(&self, condition: &Expr) -> Option<f64> {
+        let Op::Compare(comparison @ (Comparison::Lt | Comparison::LtEq | Comparison::Gt | Comparison::GtEq)) =
+            condition.op
+        else {
+            return None;
+        };
+        let (bound, (least, greatest)) =
+            (condition.args[1].as_literal().and_then(Value::as_float)?, self.range(&condition.args[0])?);
+        let step = f64::from(condition.args[0].ty.layout() != Layout::Float);
+        let included = if matches!(comparison, Comparison::LtEq | Comparison::Gt) { step } else { 0.0 };
+        let below = Some((bound + included - least) / (greatest - least + step))
+            .filter(|share| share.is_finite())?
+            .clamp(0.0, 1.0);
+        Some(if matches!(comparison, Comparison::Lt | Comparison::LtEq) { below } else { 1.0 - below })
+    }
+
+    fn share(&self, condition: &Expr) -> f64 {
+        let args = &condition.args;
+        let one_value = || {
+            args.iter()
+                .filter(|arg| arg.as_literal().is_none())
+                .filter_map(|arg| self.distinct(arg))
+                .reduce(f64::max)
+                .map_or(UNKNOWN_EQUALITY, f64::recip)
+        };
+        match &condition.op {
+            Op::And => self.selectivity(args),
+            Op::Or => 1.0 - args.iter().map(|term| 1.0 - self.selectivity(std::slice::from_ref(term))).product::<f64>(),
+            Op::Not => 1.0 - self.share(&args[0]).min(0.95),
+            Op::IsNull => self.statistics(&args[0]).map_or(UNKNOWN_PATTERN, |statistics| statistics.null_share),
+            Op::In(set) => (set.size() as f64 * one_value()).min(1.0),
+            Op::Compare(Comparison::Eq | Comparison::Same) => one_value(),
+            Op::Compare(Comparison::NotEq) => 1.0 - one_value().min(0.5),
+            Op::Compare(_) => UNKNOWN_RANGE,
+            Op::Call(_) => UNKNOWN_PATTERN,
+            // The join that it stands for accounts for it.
+            Op::JoinKeys(_) => 1.0,
+            _ => 0.5,
+        }
+    }
+
+    pub fn groups<'a>(&self, keys: impl Iterator<Item = &'a Expr>, rows: f64) -> f64 {
+        keys.map(|key| self.distinct(key).unwrap_or(rows / 10.0).max(1.0)).product::<f64>().min(rows)
+    }
+
+    pub fn rows(&self, plan: &Plan) -> f64 {
+        let input = || self.rows(&plan.inputs[0]);
+        match &plan.node {
+            Node::Scan(scan) => self.unfiltered_rows(plan) * self.selectivity(&scan.filters),
+            Node::Values(_, rows) => rows.len() as f64,
+            Node::Filter(conditions) => input() * self.selectivity(conditions),
+            Node::Project(_) | Node::Window(_) | Node::Sort(_, None) | Node::Ship => input(),
+            Node::Sort(_, Some(count)) | Node::Limit { count: Some(count), .. } => input().min(*count as f64),
+            Node::Limit { offset, count: None } => input() - *offset as f64,
+            Node::Aggregate(aggregate) => self.groups(aggregate.keys.iter().map(|(_, key)| key), input()),
+            Node::Union(_) => plan.inputs.iter().map(|input| self.rows(input)).sum(),
+            Node::Recursive(..) => input() * 10.0,
+            Node::WorkTable(..) => 100.0,
+            Node::Shared(shared, _) => self.rows(shared),
+            Node::Join(join) => {
+                let [left, right] = [&plan.inputs[0], &plan.inputs[1]];
+                let (keys, others) = join.split(&left.columns(), &right.columns());
+                let divisor = join_divisor(
+                    keys.iter().map(|key| (self.key_facts(&key.left, left), self.key_facts(&key.right, right))),
+                );
+                join_rows(&join.kind, input(), self.rows(right), self.selectivity(&others) / divisor)
+            }
+        }
+        .max(1.0)
+    }
+}
+
+/// `share` is that of all pairs which match.
+pub fn join_rows(kind: &JoinKind, left: f64, right: f64, share: f64) -> f64 {
+    let pairs = left * right * share;
+    let unmatched = |rows: f64| rows * (1.0 - pairs / rows).max(0.2);
+    match kind {
+        JoinKind::Inner => pairs,
+        JoinKind::Left => pairs.max(left),
+        JoinKind::Right => pairs.max(right),
+        JoinKind::Full => pairs.max(left).max(right),
+        JoinKind::Semi => pairs.min(left),
+        JoinKind::RightSemi => pairs.min(right),
+        JoinKind::Anti => unmatched(left),
+        JoinKind::RightAnti => unmatched(right),
+        JoinKind::Mark(_) | JoinKind::Single => left,
+    }
+    .max(1.0)
+}

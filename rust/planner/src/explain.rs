@@ -1,0 +1,197 @@
+//! Renders the plan that runs, under Redshift's node names.
+
+use columnar::Result;
+use columnar::source::Placement;
+use expr::{Expr, Op};
+use plan::{JoinKind, Movement, Node, Plan, Scan, SortKey};
+
+use crate::Estimator;
+
+/// `actual_rows` gives what a node produced, after the plan has run.
+pub fn explain(plan: &Plan, actual_rows: &dyn Fn(&Plan) -> Option<u64>) -> Result<Vec<String>> {
+    let renderer = Renderer { estimator: Estimator::new(plan)?, actual_rows };
+    let mut lines = Vec::new();
+    renderer.step(plan, "XN").write(0, &mut lines);
+    Ok(lines)
+}
+
+/// One line of the plan, with its details and inputs.
+#[derive(Clone)]
+struct Step {
+    title: String,
+    details: Vec<String>,
+    inputs: Vec<Step>,
+    /// Work before the first row, and in all, in hundredths of a row handled.
+    cost: (f64, f64),
+    rows: f64,
+    width: usize,
+    actual_rows: Option<u64>,
+}
+
+impl Step {
+    fn write(&self, depth: usize, lines: &mut Vec<String>) {
+        let arrow = if depth == 0 { String::new() } else { format!("{:1$}->  ", "", depth * 6 - 4) };
+        let actual = self.actual_rows.map(|rows| format!(" (actual rows={rows})")).unwrap_or_default();
+        let Self { title, cost: (first, total), rows, width, .. } = self;
+        lines.push(format!("{arrow}{title}  (cost={first:.2}..{total:.2} rows={rows:.0} width={width}){actual}"));
+        lines.extend(self.details.iter().map(|detail| format!("{:1$}{detail}", "", depth * 6 + 2)));
+        self.inputs.iter().for_each(|input| input.write(depth + 1, lines));
+    }
+
+    /// A step that passes on all of this one's rows.
+    fn under(self, title: &str) -> Self {
+        Self { title: title.into(), details: Vec::new(), inputs: vec![self.clone()], ..self }
+    }
+}
+
+fn detail(label: &str, conditions: &[Expr]) -> Option<String> {
+    (!conditions.is_empty()).then(|| format!("{label}: {}", Expr::all(conditions.iter().cloned())))
+}
+
+fn key_list(keys: &[SortKey]) -> String {
+    keys.iter()
+        .map(|key| format!("{}{}", key.expr, if key.direction.descending { " DESC" } else { "" }))
+        .collect::<Vec<_>>()
+        .join(", ")
+}
+
+struct Renderer<'a> {
+    estimator: Estimator,
+    actual_rows: &'a dyn Fn(&Plan) -> Option<u64>,
+}
+
+impl Renderer<'_> {
+    /// `layer` is `XN` in the cluster and `S3` in the spectrum layer.
+    fn step(&self, plan: &Plan, layer: &str) -> Step {
+        let layer_of = |index| {
+            if matches!(plan.node, Node::Ship) {
+                "S3"
+            } else if index == 0 {
+                layer
+            } else {
+                "XN"
+            }
+        };
+        let mut inputs: Vec<_> =
+            plan.inputs.iter().enumerate().map(|(index, input)| self.step(input, layer_of(index))).collect();
+        let (rows, width, actual_rows) = (
+            self.estimator.rows(plan),
+            plan.columns().iter().map(|column| column.ty.width()).sum(),
+            (self.actual_rows)(plan),
+        );
+        let mut details = Vec::new();
+        let title = match &plan.node {
+            Node::Project(_) => return Step { width, ..inputs.remove(0) },
+            Node::Filter(conditions) => {
+                inputs[0].details.extend(detail("Filter", conditions));
+                return Step { rows, actual_rows, ..inputs.remove(0) };
+            }
+            Node::Scan(scan) => scan_title(scan, &mut details),
+            Node::Values(..) => "Result".into(),
+            Node::Join(_) => join_title(plan, &mut inputs, &mut details),
+            Node::Aggregate(aggregate) => {
+                let keys: Vec<_> = aggregate.keys.iter().map(|(_, key)| key.to_string()).collect();
+                details.extend((!keys.is_empty()).then(|| format!("Group Key: {}", keys.join(", "))));
+                details.extend(aggregate.per_slice.then(|| "Steps: one, within each slice".into()));
+                if keys.is_empty() {
+                    "Aggregate"
+                } else if aggregate.calls.is_empty() && layer == "XN" {
+                    "Unique"
+                } else {
+                    "HashAggregate"
+                }
+                .into()
+            }
+            Node::Window(calls) => {
+                for (_, call) in calls {
+                    details.extend((!call.partition.is_empty()).then(|| {
+                        format!(
+                            "Partition: {}",
+                            call.partition.iter().map(Expr::to_string).collect::<Vec<_>>().join(", ")
+                        )
+                    }));
+                    details.extend((!call.order.is_empty()).then(|| format!("Order: {}", key_list(&call.order))));
+                }
+                "Window".into()
+            }
+            Node::Sort(keys, _) => {
+                details.push(format!("Sort Key: {}", key_list(keys)));
+                "Sort".into()
+            }
+            Node::Limit { .. } => "Limit".into(),
+            Node::Union(_) => "Append".into(),
+            Node::Recursive(..) => "Recursive Union".into(),
+            Node::WorkTable(..) => "WorkTable Scan".into(),
+            Node::Shared(shared, _) => {
+                inputs.push(self.step(shared, "XN"));
+                "Subquery Scan".into()
+            }
+            Node::Ship => {
+                let mut table = &plan.inputs[0];
+                while let Some(first) = table.inputs.first() {
+                    table = first;
+                }
+                let name = if let Node::Scan(scan) = &table.node { scan.table.name() } else { "" };
+                let mut partial = inputs.remove(0);
+                let merged = matches!(plan.inputs[0].node, Node::Aggregate(_)).then(|| partial.clone());
+                partial.actual_rows = actual_rows;
+                let shipped = partial.under(&format!("XN S3 Query Scan {name}"));
+                // The cluster merges the partial aggregates.
+                return merged.map_or(shipped.clone(), |merged| Step {
+                    title: merged.title.replace("S3", "XN"),
+                    inputs: vec![shipped],
+                    ..merged
+                });
+            }
+        };
+        let total = inputs.iter().map(|input| input.cost.1 + input.rows / 100.0).sum::<f64>() + rows / 100.0;
+        let first = match plan.node {
+            Node::Aggregate(_) | Node::Sort(..) | Node::Window(_) => total - rows / 100.0,
+            _ => inputs
+                .iter()
+                .enumerate()
+                .map(|(index, input)| if index == 0 { input.cost.0 } else { input.cost.1 })
+                .fold(0.0, |sum, cost| sum + cost),
+        };
+        Step { title: format!("{layer} {title}"), details, inputs, cost: (first, total), rows, width, actual_rows }
+    }
+}
+
+fn scan_title(scan: &Scan, details: &mut Vec<String>) -> String {
+    let (from_joins, own): (Vec<_>, Vec<_>) =
+        scan.filters.iter().cloned().partition(|filter| matches!(filter.op, Op::JoinKeys(_)));
+    details.extend(detail("Filter", &own).into_iter().chain(detail("Runtime Filter", &from_joins)));
+    match scan.table.placement() {
+        Placement::External { location, format } => {
+            format!("Seq Scan {} location:\"{location}\" format:{format}", scan.table.name())
+        }
+        _ => format!("Seq Scan on {}", scan.table.name()),
+    }
+}
+
+fn join_title(plan: &Plan, inputs: &mut Vec<Step>, details: &mut Vec<String>) -> String {
+    let Node::Join(join) = &plan.node else { unreachable!("the caller matched it") };
+    let (keys, others) = join.split(&plan.inputs[0].columns(), &plan.inputs[1].columns());
+    let hashed: Vec<_> = join.conditions.iter().filter(|condition| !others.contains(condition)).cloned().collect();
+    details.extend(detail("Hash Cond", &hashed).into_iter().chain(detail("Join Filter", &others)));
+    let right = inputs.remove(1).under(if keys.is_empty() { "XN Materialize" } else { "XN Hash" });
+    inputs.push(right);
+    let kind = match join.kind {
+        JoinKind::Inner if keys.is_empty() => "",
+        JoinKind::Inner => " Join",
+        JoinKind::Left | JoinKind::Single => " Left Join",
+        JoinKind::Right => " Right Join",
+        JoinKind::Full => " Full Join",
+        JoinKind::Semi | JoinKind::Mark(_) => " IN Join",
+        JoinKind::Anti => " NOT IN Join",
+        JoinKind::RightSemi => " Right IN Join",
+        JoinKind::RightAnti => " Right NOT IN Join",
+    };
+    let movement = match join.movement {
+        Movement::Broadcast => "DS_BCAST_INNER",
+        Movement::Replicated => "DS_DIST_ALL_NONE",
+        Movement::Collocated { .. } => "DS_DIST_NONE",
+        Movement::RehashRight { .. } => "DS_DIST_INNER",
+    };
+    format!("{}{kind} {movement}", if keys.is_empty() { "Nested Loop" } else { "Hash" })
+}

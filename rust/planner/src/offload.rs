@@ -1,0 +1,56 @@
+//! Draws the line between the spectrum layer and the cluster, as high above each external scan as the mode allows.
+//!
+//! Under the line go the scan's filters and projections, joins with a table small enough to broadcast, and one
+//! partial aggregation. Every row that crosses it is counted as shipped.
+
+use plan::{Node, Plan};
+
+use crate::{Estimator, Pushdown};
+
+const BROADCAST_ROWS: f64 = 1e6;
+
+pub fn apply(plan: Plan, pushdown: Pushdown, estimator: &Estimator) -> Plan {
+    match place(plan, pushdown, estimator) {
+        (plan, true) => plan.under(Node::Ship),
+        (plan, false) => plan,
+    }
+}
+
+/// The plan, and whether its rows are still in the spectrum layer.
+fn place(mut plan: Plan, pushdown: Pushdown, estimator: &Estimator) -> (Plan, bool) {
+    let continues = match &mut plan.node {
+        Node::Scan(scan) if scan.is_external() && pushdown == Pushdown::None => {
+            let filters = std::mem::take(&mut scan.filters);
+            return (plan.under(Node::Ship).filter(filters), false);
+        }
+        Node::Scan(scan) => {
+            let external = scan.is_external();
+            return (plan, external);
+        }
+        Node::Project(_) | Node::Filter(_) => true,
+        // Spectrum itself pushes no DISTINCT.
+        Node::Aggregate(aggregate) => {
+            !aggregate.calls.iter().any(|(_, call)| call.is_holistic())
+                && (pushdown == Pushdown::Full || !aggregate.calls.is_empty())
+        }
+        Node::Join(join) => {
+            let streams = join.kind.yields_left() && !join.kind.keeps_unmatched_right();
+            pushdown == Pushdown::Full
+                && streams
+                && plan.inputs[0].reads_files()
+                && estimator.rows(&plan.inputs[1]) <= BROADCAST_ROWS
+        }
+        _ => false,
+    };
+    if !continues {
+        return (plan.map_inputs(|input| apply(input, pushdown, estimator)), false);
+    }
+    let (first, offloaded) = place(plan.inputs.remove(0), pushdown, estimator);
+    plan = plan.map_inputs(|input| apply(input, pushdown, estimator));
+    plan.inputs.insert(0, first);
+    if offloaded && matches!(plan.node, Node::Aggregate(_)) {
+        (plan.under(Node::Ship), false)
+    } else {
+        (plan, offloaded)
+    }
+}

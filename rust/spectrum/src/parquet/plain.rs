@@ -1,0 +1,142 @@
+//! Parquet's PLAIN encoding, which data pages, dictionaries and statistics share.
+
+use arrow::buffer::Buffer;
+use arrow::datatypes::{DataType, TimeUnit};
+use bytes::Bytes;
+use columnar::arrow_io::{narrow, sql_type, to_micros};
+use columnar::{Array, Layout, Result, SqlType, Strings, error, vectorized};
+use expr::calendar::{JULIAN_EPOCH, MICROS_PER_DAY};
+use parquet::basic::Type;
+use parquet::schema::types::ColumnDescriptor;
+
+use super::malformed;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(super) enum Plain {
+    Int32,
+    Int64,
+    Ticks(TimeUnit),
+    /// Nanoseconds of the day, then the Julian day.
+    Int96,
+    Float,
+    Double,
+    Text,
+    /// A decimal in so many bytes.
+    BigEndian {
+        bytes: usize,
+        ty: SqlType,
+    },
+}
+
+vectorized! {
+    fn each<const N: usize, T: Copy + Default, F: Fn([u8; N]) -> T>(bytes: &[u8], decode: F) -> Vec<T> {
+        let values = bytes.as_chunks::<N>().0;
+        let mut decoded = Vec::with_capacity(values.len());
+        decoded.extend(values.iter().map(|&value| decode(value)));
+        decoded
+    }
+}
+
+impl Plain {
+    pub fn of(column: &ColumnDescriptor, data_type: &DataType, declared: SqlType) -> Option<Self> {
+        use DataType::*;
+        let ty = sql_type(data_type).ok()?;
+        Some(match (column.physical_type(), data_type) {
+            (Type::INT32, Int8 | Int16 | Int32 | UInt8 | UInt16 | Date32 | Decimal128(..)) => Self::Int32,
+            (Type::INT64, Int64 | Decimal128(..)) => Self::Int64,
+            (Type::INT64, Timestamp(unit, _) | Time64(unit)) => Self::Ticks(*unit),
+            (Type::INT96, _) => Self::Int96,
+            (Type::FLOAT, _) => Self::Float,
+            (Type::DOUBLE, _) => Self::Double,
+            (Type::BYTE_ARRAY, Utf8) => Self::Text,
+            // Some writers do not mark their text as text.
+            (Type::BYTE_ARRAY, Binary) if declared.is_text() => Self::Text,
+            (Type::FIXED_LEN_BYTE_ARRAY, Decimal128(..)) if (1..=16).contains(&column.type_length()) => {
+                Self::BigEndian { bytes: column.type_length() as usize, ty }
+            }
+            _ => return None,
+        })
+    }
+
+    fn width(self) -> Option<usize> {
+        Some(match self {
+            Self::Int32 | Self::Float => 4,
+            Self::Int64 | Self::Ticks(_) | Self::Double => 8,
+            Self::Int96 => 12,
+            Self::BigEndian { bytes, .. } => bytes,
+            Self::Text => return None,
+        })
+    }
+
+    pub fn statistic(self, bytes: &[u8]) -> Option<Array> {
+        match self {
+            Self::Int96 => None,
+            Self::Text => Some([str::from_utf8(bytes).ok()?].into_iter().collect::<Strings>().into()),
+            _ => self.read(&Bytes::copy_from_slice(bytes), &mut 0, 1).ok(),
+        }
+    }
+
+    /// Moves `offset` past `count` values, calling `visit` with the span of each string.
+    pub fn skip(
+        self,
+        page: &[u8],
+        offset: &mut usize,
+        count: usize,
+        mut visit: impl FnMut(usize, usize),
+    ) -> Result<()> {
+        let ends_early = || malformed("a page ends before its values do");
+        match self.width() {
+            Some(width) => *offset += count * width,
+            None => {
+                for _ in 0..count {
+                    let length =
+                        u32::from_le_bytes(*page.get(*offset..).and_then(<[u8]>::first_chunk).ok_or_else(ends_early)?)
+                            as usize;
+                    visit(*offset + 4, length);
+                    *offset += 4 + length;
+                }
+            }
+        }
+        if *offset > page.len() { Err(ends_early()) } else { Ok(()) }
+    }
+
+    pub fn read(self, page: &Bytes, offset: &mut usize, count: usize) -> Result<Array> {
+        let start = *offset;
+        let mut spans = Vec::with_capacity(if self == Self::Text { count.min(page.len()) } else { 0 });
+        self.skip(page, offset, count, |start, length| spans.push((start, length)))?;
+        let bytes = &page[start..*offset];
+        Ok(match self {
+            Self::Int32 => each(bytes, |value| i64::from(i32::from_le_bytes(value))).into(),
+            Self::Int64 => each(bytes, i64::from_le_bytes).into(),
+            Self::Ticks(unit) => to_micros(&each(bytes, i64::from_le_bytes).into(), unit)?,
+            Self::Float => each(bytes, |value| f64::from(f32::from_le_bytes(value))).into(),
+            Self::Double => each(bytes, f64::from_le_bytes).into(),
+            Self::Int96 => each(bytes, |[nanos @ .., a, b, c, d]: [u8; 12]| {
+                let days = i64::from(i32::from_le_bytes([a, b, c, d])) - JULIAN_EPOCH;
+                days.wrapping_mul(MICROS_PER_DAY).wrapping_add(i64::from_le_bytes(nanos) / 1000)
+            })
+            .into(),
+            Self::BigEndian { bytes: width, ty } => big_endian(&page[start..], width, count, ty)?,
+            Self::Text => {
+                let strings = Strings::from_spans(Buffer::from(page.clone()), spans.into_iter());
+                strings.map_err(|_| error!(Data, "a value is not valid UTF-8"))?.into()
+            }
+        })
+    }
+}
+
+/// Loads a whole word at each value and shifts the surplus out, which also extends the sign.
+fn big_endian(bytes: &[u8], width: usize, count: usize, ty: SqlType) -> Result<Array> {
+    fn word<const N: usize>(bytes: &[u8]) -> [u8; N] {
+        bytes
+            .first_chunk()
+            .copied()
+            .unwrap_or_else(|| std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
+    }
+    let starts = (0..count).map(|index| &bytes[index * width..]);
+    if width <= 8 && ty.layout() == Layout::Int {
+        return Ok(starts.map(|value| i64::from_be_bytes(word(value)) >> (64 - width * 8)).collect::<Vec<_>>().into());
+    }
+    let wide = starts.map(|value| i128::from_be_bytes(word(value)) >> (128 - width * 8)).collect::<Vec<_>>().into();
+    if ty.layout() == Layout::Wide { Ok(wide) } else { narrow(&wide, ty) }
+}

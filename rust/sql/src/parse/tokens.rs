@@ -1,0 +1,172 @@
+//! Turns text into tokens as Redshift reads them: names folded, escapes resolved, placeholders numbered.
+
+use columnar::{Error, Result, bail, error};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+
+use super::ParseOptions;
+use crate::dialect::Redshift;
+
+/// Redshift's own limit.
+const SCRIPT_BYTES: usize = 16 << 20;
+const NAME_BYTES: usize = 127;
+/// The parser nests a chain of operators one level for each, and a tree that deep must still be dropped.
+const OPERATOR_LIMIT: usize = 30_000;
+const SECRET_WORDS: [&str; 6] =
+    ["credentials", "access_key_id", "secret_access_key", "session_token", "password", "master_symmetric_key"];
+
+/// The text of a script with its credentials blanked out, for logs and error messages.
+pub(super) struct Script {
+    text: String,
+    line_starts: Vec<usize>,
+    /// The location last asked for and its offset, since locations are asked for in order.
+    last: std::cell::Cell<(Location, usize)>,
+}
+
+impl Script {
+    pub fn tokenize(sql: &str, options: ParseOptions) -> Result<(Self, Vec<TokenWithSpan>)> {
+        if sql.len() > SCRIPT_BYTES {
+            bail!(Programming, "the SQL is too long: the limit is 16 MB");
+        }
+        let line_starts = [0].into_iter().chain(sql.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        let mut script = Self { text: sql.into(), line_starts, last: (Location::empty(), 0).into() };
+        let tokens = Tokenizer::new(&Redshift, sql).with_unescape(false).tokenize_with_location().map_err(|cause| {
+            error!(
+                Programming,
+                "syntax error at line {}, column {}: {}", cause.location.line, cause.location.column, cause.message
+            )
+        })?;
+        let (mut kept, mut placeholders, mut operators): (Vec<TokenWithSpan>, _, _) =
+            (Vec::with_capacity(tokens.len()), 0, 0);
+        let mut hidden = Vec::new();
+        let mut after_secret_word = false;
+        let mut tokens = tokens.into_iter().peekable();
+        while let Some(mut current) = tokens.next() {
+            let is_word = |token: &TokenWithSpan, wanted: &str| matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
+            if is_word(&current, "e")
+                && tokens.peek().is_some_and(|next| matches!(next.token, Token::SingleQuotedString(_)))
+            {
+                continue;
+            }
+            if is_word(&current, "count") || is_word(&current, "percentile_disc") {
+                // An exact answer is a valid approximate one.
+                let before = kept.iter().rposition(|token| !matches!(token.token, Token::Whitespace(_)));
+                if let Some(before) = before.filter(|&before| is_word(&kept[before], "approximate")) {
+                    kept.remove(before);
+                }
+            }
+            match &mut current.token {
+                Token::Whitespace(_) | Token::Eq => {}
+                Token::Word(word) if word.value == "#" && word.quote_style.is_none() => current.token = Token::Sharp,
+                Token::Word(word) => {
+                    if word.quote_style.is_some() {
+                        word.value = word.value.replace("\"\"", "\"");
+                    }
+                    if word.quote_style.is_none() || !options.case_sensitive {
+                        word.value.make_ascii_lowercase();
+                    }
+                    word.value.truncate(word.value.floor_char_boundary(NAME_BYTES));
+                    after_secret_word =
+                        SECRET_WORDS.contains(&word.value.as_str()) || after_secret_word && word.value == "as";
+                    operators += usize::from(matches!(word.value.as_str(), "and" | "or" | "union"));
+                }
+                Token::SingleQuotedString(text) => {
+                    if std::mem::take(&mut after_secret_word) || text.to_ascii_lowercase().contains("secret_access_key")
+                    {
+                        hidden.push(script.offset(current.span.start) + 1..script.offset(current.span.end) - 1);
+                    }
+                    *text = unescape(text)?;
+                }
+                Token::Mod if options.parameters.is_some() => {
+                    if tokens.next_if(|next| is_word(next, "s")).is_some() {
+                        placeholders += 1;
+                        current.token = Token::Placeholder(format!("${placeholders}"));
+                    } else {
+                        tokens.next_if(|next| next.token == Token::Mod);
+                    }
+                }
+                Token::SemiColon | Token::Comma => operators = 0,
+                _ => operators += 1,
+            }
+            if operators > OPERATOR_LIMIT {
+                bail!(Programming, "an expression is too long: the limit is {OPERATOR_LIMIT} operators");
+            }
+            kept.push(current);
+        }
+        if let Some(given) = options.parameters.filter(|&given| given != placeholders) {
+            bail!(Programming, "the SQL has {placeholders} %s placeholders, but {given} parameters were given");
+        }
+        hidden.into_iter().rev().for_each(|range| script.blank_out(range));
+        Ok((script, kept))
+    }
+
+    /// Keeps every line and column where it is.
+    fn blank_out(&mut self, range: std::ops::Range<usize>) {
+        let stars: String =
+            self.text[range.clone()].chars().map(|letter| if letter == '\n' { letter } else { '*' }).collect();
+        self.text.replace_range(range, &stars);
+        self.line_starts = [0].into_iter().chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        self.last.set((Location::empty(), 0));
+    }
+
+    fn offset(&self, location: Location) -> usize {
+        let (column, start) = match self.last.get() {
+            (last, offset) if last.line == location.line && last.column <= location.column && last.line > 0 => {
+                (last.column, offset)
+            }
+            _ => {
+                (1, self.line_starts.get((location.line as usize).wrapping_sub(1)).copied().unwrap_or(self.text.len()))
+            }
+        };
+        let offset = self.text[start..]
+            .char_indices()
+            .nth(location.column.saturating_sub(column) as usize)
+            .map_or(self.text.len(), |(at, _)| start + at);
+        self.last.set((location, offset));
+        offset
+    }
+
+    /// An empty location is the end of the script.
+    pub fn between(&self, start: Location, end: Location) -> &str {
+        self.text[self.offset(start)..self.offset(end)].trim()
+    }
+
+    /// Shows the line, with a caret under the place.
+    pub fn syntax_error(&self, location: Location, message: &str) -> Error {
+        const CONTEXT: usize = 60;
+        let offset = if location.line == 0 { self.text.trim_end().len() } else { self.offset(location) };
+        let line = self.line_starts.partition_point(|&start| start <= offset);
+        let before: Vec<char> = self.text[self.line_starts[line - 1]..offset].replace('\t', " ").chars().collect();
+        let shown: String = before[before.len().saturating_sub(CONTEXT)..].iter().collect();
+        let after: String = self.text[offset..].lines().next().unwrap_or_default().chars().take(CONTEXT).collect();
+        // What the parser found may be a credential.
+        let message =
+            if after.starts_with("'*") { message.split(", found").next().unwrap_or_default() } else { message };
+        let (column, indent) = (before.len() + 1, " ".repeat(shown.chars().count()));
+        error!(Programming, "syntax error at line {line}, column {column}: {message}\n  {shown}{after}\n  {indent}^")
+    }
+}
+
+/// Resolves doubled quotes, and backslashes as PostgreSQL's escape strings do.
+fn unescape(text: &str) -> Result<String> {
+    let mut bytes = Vec::with_capacity(text.len());
+    let mut rest = text.as_bytes();
+    while let Some((&byte, after)) = rest.split_first() {
+        rest = after;
+        let mut number = |skip: usize, radix: u32, most: usize| {
+            let length = rest[skip..].iter().take(most).take_while(|&&digit| char::from(digit).is_digit(radix)).count();
+            let value = u32::from_str_radix(str::from_utf8(&rest[skip..skip + length]).ok()?, radix).ok()?;
+            rest = &rest[skip + length..];
+            Some(value as u8)
+        };
+        bytes.push(match (byte, after.first()) {
+            (b'\\', Some(b'0'..=b'7')) if let Some(value) = number(0, 8, 3) => value,
+            (b'\\', Some(b'x')) if let Some(value) = number(1, 16, 2) => value,
+            (b'\\' | b'\'', Some(&next)) => {
+                rest = &after[1..];
+                b"bfnrt".iter().position(|&letter| letter == next).map_or(next, |at| b"\x08\x0C\n\r\t"[at])
+            }
+            _ => byte,
+        });
+    }
+    String::from_utf8(bytes).map_err(|_| error!(Data, "the escapes in a string literal do not spell valid UTF-8"))
+}

@@ -1,0 +1,96 @@
+//! Builds the sorted dictionaries that a segment's blocks share.
+
+use std::sync::Arc;
+
+use columnar::bitpack::width_of;
+use columnar::select::{gather, min_max, positions};
+use columnar::sort::{Direction, sorted_rows};
+use columnar::{ABSENT, Array, Dictionary, Interner, Layout, Values, Vector, Workers};
+use foldhash::HashMap;
+
+/// Strings to look at before judging whether they repeat.
+const TRIAL_ROWS: usize = 1 << 16;
+
+/// Sorts the entries, puts a NULL last if any code is [`ABSENT`], and renumbers the codes.
+fn sorted(mut codes: Vec<u32>, entries: &Array) -> Vector {
+    let order = sorted_rows(&[(entries.clone(), Direction::default())], entries.len(), Workers::ONE);
+    let mut renumbered = vec![order.len() as u32; order.len() + 1];
+    order.iter().zip(0..).for_each(|(&old, new)| renumbered[old as usize] = new);
+    let entries = if codes.contains(&ABSENT) { entries.take(&order).with_null_entry() } else { entries.take(&order) };
+    codes.iter_mut().for_each(|code| *code = renumbered[(*code as usize).min(order.len())]);
+    Vector::Coded(codes.into(), Dictionary::new(entries))
+}
+
+fn hide_nulls(mut codes: Vec<u32>, array: &Array) -> Vec<u32> {
+    array.nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| codes[row] = ABSENT));
+    codes
+}
+
+/// Joins the pieces of a column. Text that repeats comes back coded, in a sorted dictionary.
+pub fn assemble(pieces: &[&Vector], layout: Layout) -> Vector {
+    let flat = || Vector::Flat(Array::concat(layout, &pieces.iter().map(|piece| piece.flat()).collect::<Vec<_>>()));
+    let rows: usize = pieces.iter().map(|piece| piece.len()).sum();
+    if layout != Layout::Text {
+        return flat();
+    }
+    let mut interner = Interner::default();
+    let mut translations: HashMap<u64, Vec<u32>> = HashMap::default();
+    let mut codes = Vec::with_capacity(rows);
+    for piece in pieces {
+        let mut intern = |array: &Array| hide_nulls(interner.insert(array.strings()), array);
+        match piece {
+            Vector::Coded(old, dictionary) if dictionary.entries.len() <= rows / 2 => {
+                codes.extend(gather(
+                    translations.entry(dictionary.id()).or_insert_with(|| intern(&dictionary.entries)),
+                    old,
+                ));
+            }
+            _ => codes.extend(intern(&piece.flat())),
+        }
+        if translations.is_empty() && codes.len() >= TRIAL_ROWS && interner.len() > codes.len() / 10 * 9 {
+            return flat();
+        }
+    }
+    sorted(codes, &interner.finish().into())
+}
+
+/// Keeps only the entries that `codes` use, in their order.
+pub fn used_entries(codes: &[u32], dictionary: &Arc<Dictionary>) -> Vector {
+    let mut used = vec![false; dictionary.entries.len()];
+    codes.iter().for_each(|&code| used[code as usize] = true);
+    let kept = positions(&used, |used| used);
+    let mut renumbered = vec![0; used.len()];
+    kept.iter().zip(0..).for_each(|(&old, new)| renumbered[old as usize] = new);
+    Vector::Coded(gather(&renumbered, codes).into(), Dictionary::new(dictionary.entries.take(&kept)))
+}
+
+/// Whether numbers with this many distinct values take clearly fewer bits as codes than as offsets.
+pub fn pays_for_numbers(array: &Array, distinct: f64) -> bool {
+    let plain_width = match &array.values {
+        Values::Int(values) if !values.is_sorted() => {
+            let (least, greatest) = min_max(values);
+            width_of(greatest.abs_diff(least))
+        }
+        Values::Float(_) => 32,
+        _ => 0,
+    };
+    distinct * 16.0 < array.len() as f64 && distinct < 8192.0 && width_of(distinct as u64) + 5 <= plain_width
+}
+
+pub fn code_numbers(array: &Array) -> Vector {
+    let bits = |row: usize| match &array.values {
+        Values::Float(values) => values[row].to_bits().into(),
+        _ => array.exact(row),
+    };
+    let mut known: HashMap<i128, u32> = HashMap::default();
+    let mut firsts = Vec::new();
+    let code = |row: usize| match array.is_valid(row) {
+        true => *known.entry(bits(row)).or_insert_with(|| {
+            firsts.push(row as u32);
+            firsts.len() as u32 - 1
+        }),
+        false => ABSENT,
+    };
+    let codes = (0..array.len()).map(code).collect();
+    sorted(codes, &array.take(&firsts))
+}

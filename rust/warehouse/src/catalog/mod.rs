@@ -1,0 +1,65 @@
+//! What a warehouse holds: schemas, tables and views.
+
+mod definition;
+mod encodings;
+mod store;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+pub use definition::*;
+pub use encodings::{check_encoding, stored_encoding};
+use storage::{Contents, HotTable};
+pub use store::{ReadLock, Snapshot, Store};
+
+pub type Id = u32;
+pub type Objects = BTreeMap<Id, Arc<Object>>;
+
+pub const PUBLIC_SCHEMA: Id = 2200;
+/// Holds a session's temporary objects, and is in no stored catalog.
+pub const TEMPORARY_SCHEMA: Id = 1;
+
+/// One version of a schema, table or view.
+#[derive(Debug)]
+pub struct Object {
+    pub id: Id,
+    /// The commit that made this version.
+    pub version: u64,
+    pub definition: Definition,
+    /// For a hot table.
+    pub table: Option<Arc<HotTable>>,
+}
+
+impl Object {
+    pub fn new(id: Id, version: u64, definition: Definition, contents: Contents, slices: usize) -> Arc<Self> {
+        let table = definition
+            .as_table()
+            .map(|table| Arc::new(HotTable::new(Arc::new(table.layout(&definition.name, slices)), contents)));
+        Arc::new(Self { id, version, definition, table })
+    }
+
+    pub fn name(&self) -> &str {
+        &self.definition.name
+    }
+
+    pub fn is_temporary(&self) -> bool {
+        self.definition.schema == Some(TEMPORARY_SCHEMA)
+    }
+
+    pub fn contents(&self) -> Contents {
+        self.table.as_ref().map(|table| (*table.contents).clone()).unwrap_or_default()
+    }
+
+    /// The definition and the rows of a hot table.
+    pub fn hot(&self) -> columnar::Result<(&TableDefinition, &Arc<HotTable>)> {
+        let hot = self.definition.as_table().zip(self.table.as_ref());
+        hot.ok_or_else(|| {
+            columnar::error!(
+                Programming,
+                "\"{}\" is {}, and this needs an ordinary table",
+                self.name(),
+                self.definition.kind.described()
+            )
+        })
+    }
+}

@@ -1,0 +1,300 @@
+//! Views of definitions.
+
+use std::sync::Arc;
+
+use columnar::{Result, SqlType, Value};
+use storage::Distribution;
+
+use super::{Rows, View, row};
+use crate::catalog::{ColumnDefinition, ConstraintKind, ExternalDefinition, Kind, Object};
+use crate::resolve::Resolver;
+use crate::statement::Context;
+use crate::{DATABASE, USER};
+
+pub(super) const VIEWS: &[View] = &[
+    View { name: "pg_table_def", columns: "schemaname tablename column type encoding distkey:bool sortkey:int notnull:bool", rows: table_def },
+    View { name: "pg_namespace", columns: "oid:int nspname nspowner:int", rows: |context| Ok(schemas(context).map(|schema| row![schema.id, schema.name(), 100]).collect()) },
+    View {
+        name: "pg_tables",
+        columns: "schemaname tablename tableowner",
+        rows: |context| Ok(relations(context).filter(|(_, object)| object.table.is_some()).map(|(schema, object)| row![schema, object.name(), USER]).collect()),
+    },
+    View { name: "pg_views", columns: "schemaname viewname viewowner definition", rows: |context| Ok(view_texts(context).map(|(schema, name, text)| row![schema, name, USER, text]).collect()) },
+    View { name: "svv_tables", columns: "table_catalog table_schema table_name table_type remarks", rows: |context| Ok(tables(context, true)) },
+    View { name: "information_schema.tables", columns: "table_catalog table_schema table_name table_type", rows: |context| Ok(tables(context, false)) },
+    View {
+        name: "svv_columns",
+        columns: "table_catalog table_schema table_name column_name ordinal_position:int column_default is_nullable data_type
+                  character_maximum_length:int numeric_precision:int numeric_precision_radix:int numeric_scale:int datetime_precision:int
+                  collation_name udt_name remarks",
+        rows: |context| Ok(columns(context, true)),
+    },
+    View {
+        name: "information_schema.columns",
+        columns: "table_catalog table_schema table_name column_name ordinal_position:int column_default is_nullable data_type
+                  character_maximum_length:int numeric_precision:int numeric_precision_radix:int numeric_scale:int datetime_precision:int
+                  collation_name udt_name",
+        rows: |context| Ok(columns(context, false)),
+    },
+    View {
+        name: "information_schema.schemata",
+        columns: "catalog_name schema_name schema_owner",
+        rows: |context| Ok(schemas(context).map(|schema| row![DATABASE, schema.name(), USER]).collect()),
+    },
+    View {
+        name: "information_schema.views",
+        columns: "table_catalog table_schema table_name view_definition",
+        rows: |context| Ok(view_texts(context).map(|(schema, name, text)| row![DATABASE, schema, name, text]).collect()),
+    },
+    View {
+        name: "information_schema.table_constraints",
+        columns: "constraint_catalog constraint_schema constraint_name table_catalog table_schema table_name constraint_type",
+        rows: |context| Ok(constraints(context, false)),
+    },
+    View {
+        name: "information_schema.key_column_usage",
+        columns: "constraint_catalog constraint_schema constraint_name table_catalog table_schema table_name column_name ordinal_position:int",
+        rows: |context| Ok(constraints(context, true)),
+    },
+    View { name: "svv_external_schemas", columns: "esoid:int eskind:smallint schemaname esowner:int databasename esoptions", rows: external_schemas },
+    View {
+        name: "svv_external_tables",
+        columns: "redshift_database_name schemaname tablename tabletype location input_format output_format serialization_lib
+                  serde_parameters compressed:int parameters",
+        rows: |context| Ok(externals(context).map(|(schema, name, external)| external_table(schema, name, external)).collect()),
+    },
+    View {
+        name: "svv_external_columns",
+        columns: "redshift_database_name schemaname tablename columnname external_type columnnum:int part_key:int is_nullable",
+        rows: external_columns,
+    },
+];
+
+fn schemas<'a>(context: &'a Context) -> impl Iterator<Item = &'a Arc<Object>> {
+    context.transaction.objects().filter(|object| object.definition.schema.is_none())
+}
+
+/// Tables and views in order of name, each with its schema's name.
+pub(super) fn relations<'a>(context: &'a Context) -> impl Iterator<Item = (String, &'a Arc<Object>)> {
+    let mut relations: Vec<_> = context
+        .transaction
+        .objects()
+        .filter(|object| object.definition.schema.is_some())
+        .map(|object| (context.schema_name(object), object))
+        .collect();
+    relations.sort_by(|a, b| (&a.0, a.1.name()).cmp(&(&b.0, b.1.name())));
+    relations.into_iter()
+}
+
+fn view_texts<'a>(context: &'a Context) -> impl Iterator<Item = (String, &'a str, &'a str)> {
+    relations(context).filter_map(|(schema, object)| {
+        if let Kind::View(view) = &object.definition.kind { Some((schema, object.name(), &*view.query)) } else { None }
+    })
+}
+
+fn externals<'a>(context: &'a Context) -> impl Iterator<Item = (String, &'a str, &'a ExternalDefinition)> {
+    relations(context).filter_map(|(schema, object)| {
+        if let Kind::ExternalTable(external) = &object.definition.kind {
+            Some((schema, object.name(), external))
+        } else {
+            None
+        }
+    })
+}
+
+/// Whether only the SVV views know its columns.
+fn is_unbound(object: &Object) -> bool {
+    matches!(
+        &object.definition.kind,
+        Kind::ExternalTable(_) | Kind::View(crate::catalog::ViewDefinition { late_binding: true, .. })
+    )
+}
+
+fn table_def(context: &Context) -> Result<Rows> {
+    let visible: Vec<_> = context.search_path().map(|schema| Some(schema.id)).collect();
+    let mut rows = Vec::new();
+    for (schema, object) in relations(context).filter(|(_, object)| {
+        !is_unbound(object) && (object.is_temporary() || visible.contains(&object.definition.schema))
+    }) {
+        let table = object.definition.as_table();
+        for (position, column) in object.definition.columns().iter().enumerate() {
+            let encoding = table
+                .map(|table| table.encoding_name(position, object.is_temporary()))
+                .filter(|&name| name != "raw")
+                .unwrap_or("none");
+            let place = table.and_then(|table| {
+                Some((
+                    table.sort_key.columns.iter().position(|&key| key == position)? as i64 + 1,
+                    table.sort_key.interleaved,
+                ))
+            });
+            let sort_key =
+                place.map_or(0, |(place, interleaved)| if interleaved && place % 2 == 1 { -place } else { place });
+            let dist_key = table.is_some_and(|table| table.distribution == Distribution::Key(position));
+            rows.push(row![
+                &schema,
+                object.name(),
+                &column.field.name,
+                column.field.ty.to_string(),
+                encoding,
+                dist_key,
+                sort_key,
+                column.not_null
+            ]);
+        }
+    }
+    Ok(rows)
+}
+
+fn tables(context: &Context, with_external: bool) -> Rows {
+    let describe = |(schema, object): (String, &Arc<Object>)| {
+        let kind = match object.definition.kind {
+            Kind::ExternalTable(_) => with_external.then_some("EXTERNAL TABLE")?,
+            Kind::View(_) => "VIEW",
+            _ if object.is_temporary() => "LOCAL TEMPORARY",
+            _ => "BASE TABLE",
+        };
+        Some(row![DATABASE, schema, object.name(), kind, object.definition.comment.as_ref()])
+    };
+    relations(context).filter_map(describe).collect()
+}
+
+fn columns(context: &Context, with_unbound: bool) -> Rows {
+    let mut rows = Vec::new();
+    for (schema, object) in relations(context).filter(|(_, object)| with_unbound || !is_unbound(object)) {
+        let columns = match &object.definition.kind {
+            Kind::View(view) if view.late_binding => ColumnDefinition::all_plain(
+                Resolver::new(context).open(object).map(|relation| relation.fields()).unwrap_or_default(),
+            ),
+            _ => object.definition.columns().to_vec(),
+        };
+        for (column, number) in columns.into_iter().zip(1..) {
+            let ty = column.field.ty;
+            let (precision, radix, scale): (Option<u32>, Option<u32>, Option<u32>) = match ty {
+                SqlType::Decimal(precision, scale) => (Some(precision.into()), Some(10), Some(scale.into())),
+                _ if ty.is_integer() => (Some(ty.width() as u32 * 8), Some(2), Some(0)),
+                _ if ty.is_float() => (Some(if ty == SqlType::Real { 24 } else { 53 }), Some(2), None),
+                _ => (None, None, None),
+            };
+            let identity = column.identity.map(|identity| {
+                format!("\"identity\"({}, {}, '{},{}'::text)", object.id, number - 1, identity.seed, identity.step)
+            });
+            let (nullable, fraction) = (
+                if column.not_null { "NO" } else { "YES" },
+                (ty.has_date() && ty != SqlType::Date || ty.is_time()).then_some(6),
+            );
+            let collation = column.field.caseless.then_some("case_insensitive");
+            let mut row = row![
+                DATABASE,
+                &schema,
+                object.name(),
+                column.field.name,
+                number,
+                column.default.or(identity),
+                nullable,
+                ty.name()
+            ];
+            row.extend(row![
+                ty.length(),
+                precision,
+                radix,
+                scale,
+                fraction,
+                collation,
+                ty.internal_name(),
+                column.comment
+            ]);
+            rows.push(row);
+        }
+    }
+    rows
+}
+
+fn constraints(context: &Context, by_column: bool) -> Rows {
+    let mut rows = Vec::new();
+    for (schema, object) in relations(context) {
+        for constraint in object.definition.as_table().iter().flat_map(|table| &table.constraints) {
+            let start = row![DATABASE, &schema, &constraint.name, DATABASE, &schema, object.name()];
+            let kind = match constraint.kind {
+                ConstraintKind::PrimaryKey => "PRIMARY KEY",
+                ConstraintKind::Unique => "UNIQUE",
+                ConstraintKind::ForeignKey { .. } => "FOREIGN KEY",
+            };
+            let name = |id: &u32| {
+                object.definition.columns().iter().find(|column| column.id == *id).map(|column| &column.field.name)
+            };
+            let ends: Rows = if by_column {
+                constraint.columns.iter().zip(1..).map(|(id, number)| row![name(id), number]).collect()
+            } else {
+                vec![row![kind]]
+            };
+            rows.extend(ends.into_iter().map(|end| [start.clone(), end].concat()));
+        }
+    }
+    rows
+}
+
+fn json_object<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
+    serde_json::Value::Object(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+        .to_string()
+        .into()
+}
+
+fn external_schemas(context: &Context) -> Result<Rows> {
+    let describe = |schema: &Arc<Object>| {
+        let Kind::ExternalSchema { database, region, role } = &schema.definition.kind else { return None };
+        let options = [("IAM_ROLE", role), ("REGION", region)]
+            .into_iter()
+            .filter_map(|(key, value)| Some((key, value.as_deref()?)));
+        Some(row![schema.id, 1, schema.name(), 100, database, json_object(options)])
+    };
+    Ok(schemas(context).filter_map(describe).collect())
+}
+
+fn external_table(schema: String, name: &str, external: &ExternalDefinition) -> Vec<Value> {
+    let classes = match external.stored_as.as_str() {
+        "parquet" => [
+            "hive.ql.io.parquet.MapredParquetInputFormat",
+            "hive.ql.io.parquet.MapredParquetOutputFormat",
+            "hive.ql.io.parquet.serde.ParquetHiveSerDe",
+        ],
+        _ => ["mapred.TextInputFormat", "hive.ql.io.HiveIgnoreKeyTextOutputFormat", "hive.serde2.lazy.LazySimpleSerDe"],
+    };
+    let [input, output, serde] = classes.map(|class| format!("org.apache.hadoop.{class}"));
+    let [serde_parameters, parameters] = [&external.serde_properties, &external.properties]
+        .map(|pairs| json_object(pairs.iter().map(|(key, value)| (&**key, &**value))));
+    let compressed = external.properties.iter().any(|(key, value)| key == "compression_type" && value != "none");
+    row![
+        DATABASE,
+        schema,
+        name,
+        "TABLE",
+        &external.location,
+        input,
+        output,
+        external.serde.clone().unwrap_or(serde),
+        serde_parameters,
+        compressed,
+        parameters
+    ]
+}
+
+fn external_columns(context: &Context) -> Result<Rows> {
+    let hive_type = |ty: SqlType| match ty {
+        SqlType::Integer => "int".into(),
+        SqlType::Real => "float".into(),
+        SqlType::Double => "double".into(),
+        SqlType::Decimal(precision, scale) => format!("decimal({precision},{scale})"),
+        SqlType::Char(length) => format!("char({length})"),
+        SqlType::Varchar(length) => format!("varchar({length})"),
+        SqlType::Timestamp => "timestamp".into(),
+        _ => ty.to_string(),
+    };
+    let mut rows = Vec::new();
+    for (schema, name, external) in externals(context) {
+        rows.extend(external.columns.iter().zip(1..).map(|(column, number)| {
+            row![DATABASE, &schema, name, &column.field.name, hive_type(column.field.ty), number, 0, "true"]
+        }));
+    }
+    Ok(rows)
+}

@@ -1,0 +1,91 @@
+//! System views. Each is computed when a statement names it.
+
+mod catalog;
+mod logs;
+mod storage;
+
+use std::sync::Arc;
+
+use columnar::source::{Batches, Placement, ScanRequest, Source, Table};
+use columnar::{Batch, Field, Result, SqlType, Value, unsupported};
+
+use crate::statement::Context;
+
+type Rows = Vec<Vec<Value>>;
+
+/// A row of values of mixed types.
+macro_rules! row {
+    ($($value:expr),* $(,)?) => {
+        vec![$(columnar::Value::from($value)),*]
+    };
+}
+use row;
+
+struct View {
+    name: &'static str,
+    /// `name` for text, else `name:type`, between blanks.
+    columns: &'static str,
+    rows: fn(&Context) -> Result<Rows>,
+}
+
+fn views() -> impl Iterator<Item = &'static View> {
+    catalog::VIEWS.iter().chain(storage::VIEWS).chain(logs::VIEWS)
+}
+
+pub fn is_view(name: &str) -> bool {
+    views().any(|view| view.name == name)
+}
+
+/// `None` if the name is not a system view's.
+pub fn view(context: &Context, schema: Option<&str>, name: &str) -> Result<Option<Arc<dyn Table>>> {
+    let name = match schema {
+        None | Some("pg_catalog") => name.to_owned(),
+        Some("information_schema") => format!("information_schema.{name}"),
+        Some(_) => return Ok(None),
+    };
+    let Some(view) = views().find(|view| view.name == name) else {
+        if ["pg_", "stl_", "stv_", "svl_", "svv_", "sys_", "information_schema."]
+            .iter()
+            .any(|start| name.starts_with(start))
+        {
+            unsupported!("the system view {name}");
+        }
+        return Ok(None);
+    };
+    let field = |column: &str| match column.split_once(':') {
+        Some((name, ty)) => Ok(Field::new(name, sql::types::parse_type(ty, sql::types::TypeUse::Column)?)),
+        None => Ok(Field::new(column, SqlType::TEXT)),
+    };
+    let fields = view.columns.split_whitespace().map(field).collect::<Result<Vec<_>>>()?;
+    let rows = Batch::from_rows(fields.iter().map(|field| field.ty.layout()), &(view.rows)(context)?);
+    Ok(Some(Arc::new(Computed { name: view.name, fields, rows })))
+}
+
+#[derive(Debug)]
+struct Computed {
+    name: &'static str,
+    fields: Vec<Field>,
+    rows: Batch,
+}
+
+impl Table for Computed {
+    fn name(&self) -> &str {
+        self.name
+    }
+
+    fn fields(&self) -> &[Field] {
+        &self.fields
+    }
+
+    fn placement(&self) -> Placement {
+        Placement::Leader
+    }
+
+    fn estimated_rows(&self) -> Result<f64> {
+        Ok(self.rows.rows as f64)
+    }
+
+    fn scan(&self, request: ScanRequest) -> Result<Arc<dyn Source>> {
+        Ok(Arc::new(Batches::new(&[self.rows.project(&request.columns)], request.threads)))
+    }
+}
