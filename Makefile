@@ -24,6 +24,7 @@ test: .venv/test.installed build
 
 bench: .venv/bench.installed build
 	$(BIN)/python -m benchmarks.offload $(ARGS)
+	$(BIN)/python -m benchmarks.keys
 
 lint: .venv/lint.installed build
 	cargo fmt --check

@@ -202,12 +202,16 @@ impl Array {
 
     /// Makes the given rows NULL.
     pub fn nullify(self, rows: impl IntoIterator<Item = usize>) -> Self {
+        let mut rows = rows.into_iter().peekable();
+        if rows.peek().is_none() {
+            return self;
+        }
         let mut valid = BooleanBufferBuilder::new(self.len());
         match &self.nulls {
             Some(nulls) => valid.append_buffer(nulls.inner()),
             None => valid.append_n(self.len(), true),
         }
-        rows.into_iter().for_each(|row| valid.set_bit(row, false));
+        rows.for_each(|row| valid.set_bit(row, false));
         self.with_nulls(Some(valid.finish().into()))
     }
 

@@ -102,6 +102,8 @@ mod avx2 {
         let mut done = 0;
         for (index, group) in out.as_chunks_mut::<8>().0.iter_mut().enumerate() {
             let Some(window) = bytes.get(index * width..index * width + 32) else { break };
+            // Stored blocks come from main memory, a page at a time, where the processor does not look ahead itself.
+            _mm_prefetch::<_MM_HINT_T0>(window.as_ptr().wrapping_add(2048).cast());
             let (low, high) = (&window[..16], &window[width / 2..width / 2 + 16]);
             let halves = _mm256_set_m128i(pod_read_unaligned(high), pod_read_unaligned(low));
             *group = cast(_mm256_and_si256(_mm256_srlv_epi32(_mm256_shuffle_epi8(halves, shuffle), shifts), mask));

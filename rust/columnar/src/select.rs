@@ -38,40 +38,103 @@ static SET_BITS: [[u32; 8]; 256] = {
     table
 };
 
-vectorized! {
-    /// The positions of the values that pass `test`, which should have no branch so that it runs in vector lanes.
-    pub fn positions<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> Vec<u32> {
-        let mask_of = |chunk: &[T]| chunk.iter().enumerate().fold(0, |mask, (bit, &value)| mask | u64::from(test(value)) << bit);
-        let (chunks, rest) = values.as_chunks::<64>();
-        let mut masks: Vec<u64> = Vec::with_capacity(chunks.len() + 1);
-        for chunk in chunks {
-            let mut mask = 0;
-            for (bit, &value) in chunk.iter().enumerate() {
-                mask |= u64::from(test(value)) << bit;
-            }
-            masks.push(mask);
-        }
-        masks.push(mask_of(rest));
-        set_bits(&masks)
+/// The top bit of each byte.
+#[inline(always)]
+fn top_bits(bytes: [u8; 16]) -> u64 {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE2.
+    return unsafe { std::arch::x86_64::_mm_movemask_epi8(bytemuck::cast(bytes)) } as u64;
+    #[cfg(not(target_arch = "x86_64"))]
+    {
+        let [low, high]: [u64; 2] = bytemuck::cast(bytes);
+        let gathered = |word: u64| (word & 0x8080_8080_8080_8080).wrapping_mul(0x0002_0408_1020_4081) >> 56;
+        gathered(low) | gathered(high) << 8
     }
 }
 
 vectorized! {
-    pub fn set_bits(masks: &[u64]) -> Vec<u32> {
-        let total: usize = masks.iter().map(|mask| mask.count_ones() as usize).sum();
+    /// The positions of the values that pass `test`, which should have no branch so that it runs in vector lanes.
+    pub fn positions<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> Vec<u32> {
+        let (chunks, rest) = values.as_chunks::<64>();
+        let mut masks = vec![0; chunks.len() + 1];
+        for (mask, chunk) in masks.iter_mut().zip(chunks) {
+            let mut flags = [0u8; 64];
+            for (flag, &value) in flags.iter_mut().zip(chunk) {
+                *flag = if test(value) { 0xFF } else { 0 };
+            }
+            let [a, b, c, d] = bytemuck::cast(flags);
+            *mask = top_bits(a) | top_bits(b) << 16 | top_bits(c) << 32 | top_bits(d) << 48;
+        }
+        for (bit, &value) in rest.iter().enumerate() {
+            masks[chunks.len()] |= u64::from(test(value)) << bit;
+        }
+        set_bits(&masks)
+    }
+}
+
+/// The positions of the bits that are set.
+pub fn set_bits(masks: &[u64]) -> Vec<u32> {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512vbmi2") {
+        // SAFETY: the processor has AVX-512 VBMI2, and with it the older extensions.
+        return unsafe { compress_bits(masks) };
+    }
+    look_up_bits(masks)
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,avx512vbmi2,popcnt")]
+fn compress_bits(masks: &[u64]) -> Vec<u32> {
+    use std::arch::x86_64::*;
+    let mut total = 0;
+    for mask in masks {
+        total += mask.count_ones() as usize;
+    }
+    let mut rows: Vec<u32> = Vec::with_capacity(total + 16);
+    let lanes: [u8; 64] = std::array::from_fn(|lane| lane as u8);
+    // SAFETY: the load reads the 64 bytes of `lanes`.
+    let lanes = unsafe { _mm512_loadu_si512(lanes.as_ptr().cast()) };
+    let (mut count, mut base) = (0, _mm512_setzero_si512());
+    for &mask in masks {
+        let (mut bits, end) = (_mm512_maskz_compress_epi8(mask, lanes), count + mask.count_ones() as usize);
+        loop {
+            let positions = _mm512_add_epi32(_mm512_cvtepu8_epi32(_mm512_castsi512_si128(bits)), base);
+            // SAFETY: `count` is at most `total`, and there is room for 16 more.
+            unsafe { _mm512_storeu_si512(rows.as_mut_ptr().add(count).cast(), positions) };
+            count += 16;
+            if count >= end {
+                break;
+            }
+            bits = _mm512_alignr_epi32::<4>(bits, bits);
+        }
+        (count, base) = (end, _mm512_add_epi32(base, _mm512_set1_epi32(64)));
+    }
+    // SAFETY: each mask's positions were stored where the mask before it ended.
+    unsafe { rows.set_len(total) };
+    rows
+}
+
+vectorized! {
+    fn look_up_bits(masks: &[u64]) -> Vec<u32> {
+        let mut total = 0;
+        for mask in masks {
+            total += mask.count_ones() as usize;
+        }
         let mut rows = vec![0; total + 8];
         let mut count = 0;
-        if total < masks.len() {
-            for (&(mut mask), base) in masks.iter().zip((0..).step_by(64)) {
-                while mask != 0 {
-                    rows[count] = base + mask.trailing_zeros();
-                    count += 1;
-                    mask &= mask - 1;
+        for (&(mut mask), base) in masks.iter().zip((0..).step_by(64)) {
+            let set = mask.count_ones() as usize;
+            if set <= 8 {
+                // Always eight, so that the loop is never mispredicted.
+                for row in &mut rows[count..count + 8] {
+                    *row = base + mask.trailing_zeros();
+                    mask &= mask.wrapping_sub(1);
                 }
+                count += set;
+                continue;
             }
-        } else {
-            for (index, &byte) in bytemuck::cast_slice::<_, u8>(masks).iter().enumerate() {
-                rows[count..count + 8].copy_from_slice(&SET_BITS[usize::from(byte)].map(|bit| index as u32 * 8 + bit));
+            for (byte, base) in mask.to_le_bytes().into_iter().zip((base..).step_by(8)) {
+                rows[count..count + 8].copy_from_slice(&SET_BITS[usize::from(byte)].map(|bit| base + bit));
                 count += byte.count_ones() as usize;
             }
         }
@@ -108,22 +171,54 @@ pub fn complement(selection: &[u32], rows: usize) -> Vec<u32> {
     positions(&left_out, |left_out| left_out)
 }
 
+// Plain loops, unlike iterator adapters, are sure to be compiled for each instruction set.
 vectorized! {
     /// The least and greatest value; `(i64::MAX, i64::MIN)` for none.
     pub fn min_max(values: &[i64]) -> (i64, i64) {
-        values.iter().fold((i64::MAX, i64::MIN), |(least, greatest), &value| (least.min(value), greatest.max(value)))
+        let (mut least, mut greatest) = (i64::MAX, i64::MIN);
+        for &value in values {
+            least = if value < least { value } else { least };
+            greatest = if value > greatest { value } else { greatest };
+        }
+        (least, greatest)
     }
 }
 
 vectorized! {
     pub fn greatest(values: &[u32]) -> u32 {
-        values.iter().fold(0, |greatest, &value| greatest.max(value))
+        let mut greatest = 0;
+        for &value in values {
+            greatest = if value > greatest { value } else { greatest };
+        }
+        greatest
+    }
+}
+
+vectorized! {
+    /// Like `contains`, but in vector lanes to the end.
+    pub fn has(values: &[u32], wanted: u32) -> bool {
+        let mut nearest = u32::MAX;
+        for &value in values {
+            nearest = nearest.min(value ^ wanted);
+        }
+        nearest == 0
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn both_ways_find_the_same_bits() {
+        let masks: Vec<u64> = (0..500)
+            .map(|seed| (0..seed % 6).fold(u64::MAX, |mask, round| mask & crate::hash::mix(seed * 7 + round)))
+            .collect();
+        let expected: Vec<u32> =
+            (0..masks.len() as u32 * 64).filter(|bit| masks[*bit as usize / 64] >> (bit % 64) & 1 == 1).collect();
+        assert_eq!(set_bits(&masks), expected);
+        assert_eq!(look_up_bits(&masks), expected);
+    }
 
     #[test]
     fn positions_match_a_plain_filter() {

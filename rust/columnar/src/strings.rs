@@ -36,11 +36,17 @@ fn view_of(bytes: &[u8], start: usize, length: usize, buffer: usize) -> u128 {
         Some(head) => u128::from_le_bytes(*head),
         None => short_head(&bytes[start..]),
     };
-    let body = if length <= INLINE_BYTES {
-        head & ((1 << (length * 8)) - 1)
-    } else {
-        u128::from(head as u32) | (buffer as u128) << 32 | (start as u128) << 64
+    static KEPT_BYTES: [u128; INLINE_BYTES + 1] = {
+        let mut masks = [0; INLINE_BYTES + 1];
+        let mut length = 1;
+        while length <= INLINE_BYTES {
+            masks[length] = (1 << (length * 8)) - 1;
+            length += 1;
+        }
+        masks
     };
+    let pointer = u128::from(head as u32) | (buffer as u128) << 32 | (start as u128) << 64;
+    let body = KEPT_BYTES.get(length).map_or(pointer, |kept| head & kept);
     body << 32 | length as u128
 }
 
@@ -149,7 +155,12 @@ impl Strings {
     }
 
     pub fn has_trailing_blanks(&self) -> bool {
-        self.iter().any(|text| text.as_bytes().last() == Some(&b' '))
+        // Reading one byte before an empty value finds its length, which is no blank.
+        let last_byte = |view: &u128| match view_length(*view) {
+            length @ ..=INLINE_BYTES => bytemuck::bytes_of(view)[3 + length],
+            length => self.buffers[(view >> 64) as u32 as usize][(view >> 96) as usize + length - 1],
+        };
+        self.views.iter().any(|view| last_byte(view) == b' ')
     }
 
     pub fn without_trailing_blanks(&self) -> Self {

@@ -82,6 +82,10 @@ struct PerEntry {
 
 impl PerEntry {
     fn mapped(&mut self, column: &Vector) -> Option<Vector> {
+        if let Vector::Constant(value, rows @ 1..) = column {
+            let result = self.inner.evaluate(Rows { batch: &Batch::from_arrays([value.clone()], 1), selection: None });
+            return Some(Vector::Constant(result.ok()?.flat(), *rows));
+        }
         let Vector::Coded(codes, dictionary) = column else { return None };
         if dictionary.id() != self.dictionary {
             (self.dictionary, self.rows_seen, self.mapped) = (dictionary.id(), 0, None);
@@ -111,6 +115,9 @@ fn true_rows(condition: &Vector) -> Vec<u32> {
         Vector::Coded(codes, dictionary) => {
             let truths = dictionary.truths();
             rows_where(codes.len(), |row| truths[codes[row] as usize])
+        }
+        Vector::Constant(value, rows) => {
+            (0..if value.is_valid(0) && value.ints()[0] != 0 { *rows as u32 } else { 0 }).collect()
         }
         _ => {
             let array = condition.flat();

@@ -11,6 +11,8 @@ use plan::{AggregateCall, AggregateFunction as Function};
 pub(super) struct Groups<'a> {
     pub ids: &'a [u32],
     pub count: usize,
+    /// Whether every row is known to be in one group, whose state can then stay in a register.
+    pub single: bool,
 }
 
 pub(super) trait Accumulator: Send {
@@ -128,8 +130,9 @@ fn fold<S: State + From<V>, V: State, F: Fn(S, S) -> Option<S> + Send + 'static>
 
 impl<S: State, V, F: Fn(S, S) -> Option<S>> Fold<S, V, F> {
     #[inline]
-    fn apply(&mut self, ids: &[u32], mut values: impl Iterator<Item = S>) -> Option<()> {
-        if let [only] = self.states.as_mut_slice() {
+    fn apply(&mut self, ids: &[u32], single: bool, mut values: impl Iterator<Item = S>) -> Option<()> {
+        if let Some(&id) = ids.first().filter(|_| single) {
+            let only = &mut self.states[id as usize];
             *only = values.try_fold(*only, &self.combine)?;
             return Some(());
         }
@@ -155,9 +158,13 @@ impl<S: State, V, F: Fn(S, S) -> Option<S>> Fold<S, V, F> {
             }
             let entries = slice(values.entries());
             match values {
-                Vector::Flat(_) => self.apply(ids, entries.iter().map(|&value| value.into())),
-                Vector::Coded(codes, _) => self.apply(ids, codes.iter().map(|&code| entries[code as usize].into())),
-                Vector::Constant(_, rows) => self.apply(ids, std::iter::repeat_n(entries[0].into(), *rows)),
+                Vector::Flat(_) => self.apply(ids, groups.single, entries.iter().map(|&value| value.into())),
+                Vector::Coded(codes, _) => {
+                    self.apply(ids, groups.single, codes.iter().map(|&code| entries[code as usize].into()))
+                }
+                Vector::Constant(_, rows) => {
+                    self.apply(ids, groups.single, std::iter::repeat_n(entries[0].into(), *rows))
+                }
             }
         });
         applied.ok_or_else(|| out_of_range(self.ty))
@@ -207,8 +214,8 @@ impl Accumulator for Count {
     fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
         self.counts.resize(groups.count, 0);
         let counts = self.counts.as_mut_slice();
-        let mut count = |ids: &[u32]| match counts {
-            [only] => *only += ids.len() as i64,
+        let mut count = |ids: &[u32]| match ids.first() {
+            Some(&id) if groups.single => counts[id as usize] += ids.len() as i64,
             _ => ids.iter().for_each(|&id| counts[id as usize] += 1),
         };
         match values {

@@ -99,7 +99,8 @@ impl<'a> GroupTable<'a> {
     pub fn update(&mut self, batch: &Batch) -> Result<Vec<u32>> {
         let (keys, mut operands) = batch.columns.split_at(self.aggregate.keys.len());
         let ids = self.assign(keys, batch.rows);
-        let groups = Groups { ids: &ids, count: self.groups() };
+        let single = keys.iter().all(|key| matches!(key, Vector::Constant(..)));
+        let groups = Groups { ids: &ids, count: self.groups(), single };
         for (call, (_, written)) in self.calls.iter_mut().zip(&self.aggregate.calls) {
             let own = operands.split_off(..written.exprs().count()).expect("the batch has every operand");
             match call {
@@ -115,7 +116,7 @@ impl<'a> GroupTable<'a> {
             let rows = BLOCK_ROWS.min(partial.groups - start);
             let block = partial.map(rows, |array| array.slice(start, rows));
             let ids = self.assign(&block.keys.into_iter().map(Vector::Flat).collect::<Vec<_>>(), rows);
-            let groups = Groups { ids: &ids, count: self.groups() };
+            let groups = Groups { ids: &ids, count: self.groups(), single: false };
             for (call, state) in self.calls.iter_mut().zip(&block.states) {
                 if let Call::Running(accumulator) = call {
                     accumulator.merge(groups, state)?;

@@ -7,13 +7,13 @@ mod words;
 
 use std::borrow::Cow;
 
-use columnar::select::{gather, greatest, positions};
+use columnar::select::{gather, has, positions};
 use columnar::{ABSENT, Array, Interner, Layout, Strings, Values, Vector, float_order};
 use expr::{Expr, Op};
 use words::WordTable;
 
-/// Marks an entry that has not been looked up. Ids and [`ABSENT`] are stored one higher, wrapping.
-const UNSEEN: u32 = ABSENT;
+/// Marks an entry that has not been looked up.
+const UNSEEN: u32 = ABSENT - 1;
 /// For numbers, a larger dictionary is decoded and looked up row by row; its cache would miss as often as the table.
 const CACHED_NUMBERS: usize = 1 << 17;
 
@@ -21,7 +21,6 @@ const CACHED_NUMBERS: usize = 1 << 17;
 #[derive(Clone, Default)]
 struct EntryCache {
     dictionary: u64,
-    /// Each id plus one, wrapping, so that [`UNSEEN`] is greater than anything stored.
     ids: Vec<u32>,
 }
 
@@ -43,7 +42,7 @@ impl EntryCache {
             self.ids.resize(dictionary.entries.len(), UNSEEN);
         }
         let mut ids = gather(&self.ids, codes);
-        if greatest(&ids) == UNSEEN {
+        if has(&ids, UNSEEN) {
             let rows = positions(&ids, |id| id == UNSEEN);
             let mut entries = gather(codes, &rows);
             // Many rows may have missed one entry.
@@ -51,10 +50,9 @@ impl EntryCache {
                 entries.retain(|&entry| std::mem::replace(&mut self.ids[entry as usize], 0) == UNSEEN);
             }
             let found = find(&dictionary.entries.take(&entries));
-            entries.iter().zip(found).for_each(|(&entry, id)| self.ids[entry as usize] = id.wrapping_add(1));
+            entries.iter().zip(found).for_each(|(&entry, id)| self.ids[entry as usize] = id);
             rows.iter().for_each(|&row| ids[row as usize] = self.ids[codes[row as usize] as usize]);
         }
-        ids.iter_mut().for_each(|id| *id = id.wrapping_sub(1));
         ids
     }
 }

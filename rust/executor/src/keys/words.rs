@@ -71,6 +71,8 @@ pub(super) struct WordTable {
     /// The packed keys, by id.
     keys: Vec<u64>,
     slots: Slots,
+    /// Whether the last batch brought a new key.
+    growing: bool,
 }
 
 vectorized! {
@@ -92,6 +94,7 @@ impl WordTable {
             bits: 0,
             keys: Vec::new(),
             slots: Slots::Array(vec![0]),
+            growing: true,
         }
     }
 
@@ -212,10 +215,39 @@ impl WordTable {
         }
     }
 
+    /// Looks keys of a single word up in the array as they are, with nothing to pack.
+    fn find_directly(&self, words: &[Word]) -> Option<Vec<u32>> {
+        let (Slots::Array(slots), [Some(values), rest @ ..], [field, others @ ..]) =
+            (&self.slots, words, self.fields.as_slice())
+        else {
+            return None;
+        };
+        let alone = rest.iter().all(Option::is_none) && others.iter().all(|other| other.base == 0 && other.bits == 0);
+        let (base, last) = (field.base, slots.len() - 1);
+        let id = |value: &i64| {
+            let offset = value.wrapping_sub(base) as usize;
+            slots[offset.min(last)].wrapping_sub(1) | if offset > last { ABSENT } else { 0 }
+        };
+        alone.then(|| values.iter().map(id).collect())
+    }
+
     pub fn insert(&mut self, words: &[Word], rows: usize) -> Vec<u32> {
         if rows == 0 {
             return Vec::new();
         }
+        // Once keys have stopped coming, most batches bring none.
+        if !self.growing
+            && let Some(ids) = self.find_directly(words).filter(|ids| greatest(ids) != ABSENT)
+        {
+            return ids;
+        }
+        let known = self.len();
+        let ids = self.insert_packed(words, rows);
+        self.growing = self.len() > known;
+        ids
+    }
+
+    fn insert_packed(&mut self, words: &[Word], rows: usize) -> Vec<u32> {
         let old = self.fields.clone();
         let changed = self
             .fields
@@ -267,6 +299,9 @@ impl WordTable {
     }
 
     pub fn find(&self, words: &[Word], rows: usize) -> Vec<u32> {
+        if let Some(ids) = self.find_directly(words) {
+            return ids;
+        }
         let (packed, mut ids) = self.pack(words, rows);
         match &self.slots {
             Slots::Array(slots) => {

@@ -39,7 +39,7 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
     Ok(Bound::Call(match &*call.name.clone() {
         "md5" => hex_digest(call, 32, |bytes| md5::Md5::digest(bytes).to_vec())?,
         "sha1" | "sha" | "func_sha1" => hex_digest(call, 40, |bytes| sha1::Sha1::digest(bytes).to_vec())?,
-        "crc32" => hex_digest(call, 8, |bytes| crc32fast::hash(bytes).to_be_bytes().to_vec())?,
+        "crc32" => hex_digest(call, 8, |bytes| crc32c::crc32c(bytes).to_be_bytes().to_vec())?,
         "sha2" => {
             let ty = text_or_bytes(&call)?;
             call.takes(&[ty, BigInt])?.texts(Varchar(128), move |row, out| {
@@ -56,7 +56,7 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
         }
         "checksum" => {
             let ty = call.ty(0)?;
-            call.takes(&[ty])?.ints(Integer, move |row| Ok(i64::from(crc32fast::hash(&bytes(row, ty)) as i32)))
+            call.takes(&[ty])?.ints(Integer, move |row| Ok(i64::from(crc32c::crc32c(&bytes(row, ty)) as i32)))
         }
         "fnv_hash" => {
             let ty = call.ty(0)?;

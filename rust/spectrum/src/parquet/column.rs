@@ -109,6 +109,7 @@ impl PageDecoder {
         }
         let levels = bytes.split_to(levels.end).slice(levels.start..);
         self.levels = self.nullable.then(|| Hybrid::new(levels, 1)).transpose()?;
+        self.levels.take_if(|levels| levels.repeats(1, rows as usize));
         self.values = match (encoding, bytes.first()) {
             (Encoding::PLAIN, _) | (_, None) => PageValues::Plain(bytes, 0),
             (Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY, Some(&width)) => {
@@ -125,11 +126,14 @@ impl PageDecoder {
     }
 
     /// Moves up to `rows` rows on within a page, and returns how many rows and values that was.
-    fn advance(&mut self, rows: usize, validity: &mut BooleanBufferBuilder) -> Result<(usize, usize)> {
+    /// `validity` is brought up to `done` rows only when a page has NULLs.
+    fn advance(&mut self, rows: usize, done: usize, validity: &mut BooleanBufferBuilder) -> Result<(usize, usize)> {
         let rows = rows.min(self.left);
         self.left -= rows;
         self.position += rows;
-        Ok((rows, self.levels.as_mut().map_or(Ok(rows), |levels| levels.read_bits(rows, validity))?))
+        let Some(levels) = &mut self.levels else { return Ok((rows, rows)) };
+        validity.append_n(done - validity.len(), true);
+        Ok((rows, levels.read_bits(rows, validity)?))
     }
 
     fn seek(&mut self, row: usize) -> Result<()> {
@@ -139,7 +143,7 @@ impl PageDecoder {
                 self.turn_page(row)?;
                 continue;
             }
-            let (_, count) = self.advance(row - self.position, &mut BooleanBufferBuilder::new(0))?;
+            let (_, count) = self.advance(row - self.position, 0, &mut BooleanBufferBuilder::new(0))?;
             match &mut self.values {
                 PageValues::Codes(codes) => codes.skip(count)?,
                 PageValues::Plain(bytes, offset) => self.plain.skip(bytes, offset, count, |_, _| {})?,
@@ -150,13 +154,13 @@ impl PageDecoder {
 
     /// Reads `rows` rows from `start`, which is not before the last read's end.
     pub fn read(&mut self, start: usize, rows: usize) -> Result<Vector> {
-        let mut validity = BooleanBufferBuilder::new(if self.nullable { rows } else { 0 });
+        let mut validity = BooleanBufferBuilder::new(0);
         let mut codes = Vec::new();
         let mut plain = Vec::new();
         let mut done = 0;
         while done < rows {
             self.seek(start + done)?;
-            let (passed, count) = self.advance(rows - done, &mut validity)?;
+            let (passed, count) = self.advance(rows - done, done, &mut validity)?;
             done += passed;
             match &mut self.values {
                 PageValues::Codes(source) => {
@@ -174,7 +178,11 @@ impl PageDecoder {
                 }
             }
         }
-        let nulls = Some(NullBuffer::new(validity.finish())).filter(|nulls| nulls.null_count() > 0);
+        let nulls = (!validity.is_empty()).then(|| {
+            validity.append_n(rows - validity.len(), true);
+            NullBuffer::new(validity.finish())
+        });
+        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
         let Some(layout) = plain.first().map(Array::layout) else { return self.coded(codes, nulls) };
         if !codes.is_empty() {
             plain.push(self.coded(codes, None)?.flat());

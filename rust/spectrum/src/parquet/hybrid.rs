@@ -77,6 +77,13 @@ impl Hybrid {
         Ok(())
     }
 
+    /// Whether the next `count` values are one run of `value`.
+    pub fn repeats(&mut self, value: u32, count: usize) -> bool {
+        (self.left > 0 || self.start_run().is_ok())
+            && matches!(self.run, Run::Repeated(own) if own == value)
+            && self.left >= count
+    }
+
     pub fn skip(&mut self, count: usize) -> Result<()> {
         self.advance(count, |_, _, _| {})
     }

@@ -78,14 +78,22 @@ impl Records {
         self.ends.len() / self.width
     }
 
-    /// A field's start and length.
-    #[inline]
-    pub fn span(&self, row: usize, column: usize) -> (usize, usize) {
-        let field = row * self.width + column;
-        let start = field.checked_sub(1).map_or(0, |before| self.ends[before] as usize + 1);
-        let end = self.ends[field] as usize;
-        let has_return = self.strips_returns && column + 1 == self.width && end > start && self.text[end - 1] == b'\r';
-        (start, end - start - usize::from(has_return))
+    /// The start and length of a column's field in each of `rows`.
+    pub fn spans(&self, column: usize, rows: impl Iterator<Item = usize>) -> Vec<(u32, u32)> {
+        let (ends, width) = (self.ends.as_slice(), self.width);
+        let span = |row: usize| {
+            let field = row * width + column;
+            let start = ends.get(field.wrapping_sub(1)).map_or(0, |end| end + 1);
+            (start, ends[field] - start)
+        };
+        let mut spans: Vec<_> = rows.map(span).collect();
+        if self.strips_returns && column + 1 == width {
+            let text = self.text.as_slice();
+            for (start, length) in &mut spans {
+                *length -= u32::from(*length > 0 && text[(*start + *length - 1) as usize] == b'\r');
+            }
+        }
+        spans
     }
 
     #[inline]

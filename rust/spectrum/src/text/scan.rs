@@ -51,8 +51,7 @@ impl TextScan {
             let end = (bytes.end + OVERLAP_BYTES).min(bytes.start + REQUEST_BYTES).min(file.size);
             Job::new(file, Vec::from([Range { start: bytes.start.saturating_sub(1), end }]), 1)
         };
-        let parser =
-            |&column: &usize| columns.declared().get(column).map(|field| FieldParser::new(column, field.ty, &format));
+        let parser = |&column: &usize| columns.declared().get(column).map(|field| FieldParser::new(field.ty, &format));
         let parsers = request.columns.iter().map(parser).collect();
         Self { read_ahead: ReadAhead::new(splits.iter().map(job).collect()), parsers, splits, columns, format, request }
     }
@@ -230,7 +229,12 @@ impl Block for TextBlock<'_> {
         };
         let first = self.rows.start;
         let row = move |index: usize| first + selection.map_or(index, |rows| rows[index] as usize);
-        let values = parser.parse(self.records, (0..count).map(row), &self.scan.format).map(Vector::Flat);
+        let spans = match selection {
+            Some(rows) => self.records.spans(column, rows.iter().map(|&row| first + row as usize)),
+            None => self.records.spans(column, self.rows.clone()),
+        };
+        let origin = |index| self.records.origin(row(index), column);
+        let values = parser.parse(&self.records.text, &spans, &origin, &self.scan.format).map(Vector::Flat);
         values
             .and_then(|values| columns.first_missing(column, &values).map_or(Ok(values), Err))
             .map_err(|(index, cause)| self.split.blame(self.records.line(row(index)), Some(&field.name), cause))

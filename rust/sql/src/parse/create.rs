@@ -46,7 +46,8 @@ impl Cursor<'_> {
             kind @ ("materialized" | "external" | "masking" | "rls" | "identity") => {
                 unsupported!("{verb} {} {}", kind.to_uppercase(), self.word_at(1).to_uppercase())
             }
-            kind @ ("function" | "procedure" | "database" | "datashare" | "library" | "model" | "system") => {
+            kind @ ("function" | "procedure" | "database" | "datashare" | "library" | "model" | "system" | "index"
+            | "unique" | "sequence" | "trigger" | "type" | "domain" | "extension" | "rule") => {
                 unsupported!("{verb} {}", kind.to_uppercase())
             }
             _ => self.expected("TABLE, VIEW or SCHEMA"),
@@ -184,7 +185,7 @@ impl Cursor<'_> {
             }));
         }
         if self.peek_word() == "check" {
-            bail!(Programming, "Redshift has no CHECK constraints");
+            unsupported!("a CHECK constraint, which Redshift lacks too,");
         }
         Ok(None)
     }

@@ -54,6 +54,16 @@ impl Script {
                     kept.remove(before);
                 }
             }
+            if is_word(&current, "from") {
+                // sqlparser wants the characters to trim spelled out.
+                let before = kept.iter().rev().filter(|token| !matches!(token.token, Token::Whitespace(_))).take(3);
+                if let [side, _, trim] = before.collect::<Vec<_>>().as_slice()
+                    && is_word(trim, "trim")
+                    && ["both", "leading", "trailing"].iter().any(|word| is_word(side, word))
+                {
+                    kept.push(TokenWithSpan::new(Token::SingleQuotedString(" ".into()), current.span));
+                }
+            }
             match &mut current.token {
                 Token::Whitespace(_) | Token::Eq => {}
                 Token::Word(word) if word.value == "#" && word.quote_style.is_none() => current.token = Token::Sharp,
