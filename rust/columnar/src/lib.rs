@@ -6,6 +6,7 @@ pub mod bitpack;
 mod error;
 pub mod hash;
 mod interner;
+pub mod moments;
 pub mod select;
 pub mod sort;
 pub mod source;

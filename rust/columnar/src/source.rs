@@ -11,6 +11,11 @@ pub trait Table: Debug + Send + Sync {
     /// The name that plans and system views show.
     fn name(&self) -> &str;
 
+    /// A hot table's id in the catalog.
+    fn id(&self) -> Option<u32> {
+        None
+    }
+
     fn fields(&self) -> &[Field];
 
     /// How many leading fields `*` stands for; the rest are pseudo-columns.
@@ -46,7 +51,6 @@ pub enum Placement {
     /// Spread by the hash of a column. `sorted` says that each slice is also mostly in that column's order.
     Key {
         column: usize,
-        slices: usize,
         sorted: bool,
     },
     External {
@@ -148,6 +152,11 @@ pub trait Pruner: Send + Sync {
     /// Positions within the request's columns.
     fn columns(&self) -> &[usize];
 
+    /// Whether the greatest values are wanted, so that a table in order is best read from its end.
+    fn wants_greatest(&self) -> bool {
+        false
+    }
+
     /// `zones` has an entry for each of [`Self::columns`].
     fn may_match(&self, zones: &[&Zone]) -> bool;
 }
@@ -180,7 +189,8 @@ pub struct ScanCounters {
     pub files: Counter,
     pub splits: Counter,
     pub bytes: Counter,
-    pub skipped_rows: Counter,
+    /// Blocks of a hot table, or row groups of a file, that zones ruled out.
+    pub skipped_blocks: Counter,
 }
 
 /// Rows cut into morsels that any thread may read, in any order.
@@ -192,7 +202,7 @@ pub trait Source: Send + Sync {
         usize::MAX
     }
 
-    /// The slice that holds a morsel. Morsels are in slice order.
+    /// The slice that holds a morsel. A slice's morsels are next to one another.
     fn slice_of(&self, _morsel: usize) -> usize {
         0
     }

@@ -29,6 +29,11 @@ impl Workers {
         self.threads
     }
 
+    /// The calling thread's number in its pool.
+    pub fn current_thread() -> usize {
+        rayon::current_thread_index().unwrap_or(0)
+    }
+
     /// Waking threads costs more than it saves on few rows.
     pub fn for_rows(self, rows: usize) -> Self {
         if rows < 1 << 15 { Self::ONE } else { self }

@@ -2,7 +2,6 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use columnar::source::{Counter, ScanCounters, Table};
 use columnar::{Batch, Result, Workers, bail};
 use expr::{Column, ValueSet};
 use parking_lot::Mutex;
@@ -10,6 +9,7 @@ use plan::Plan;
 
 use crate::pipeline::Sink;
 use crate::scan::TopBound;
+use crate::{ScanReport, StepReport};
 
 /// Runs the operators that the pipelines lack.
 pub trait Fallback: Sync {
@@ -54,20 +54,6 @@ impl Limits {
     }
 }
 
-/// What one scan did. Everything is counted as it happens.
-#[derive(Debug)]
-pub struct ScanReport {
-    pub table: Arc<dyn Table>,
-    pub source: Arc<ScanCounters>,
-    /// Rows of the blocks that were read, then of those the rows not deleted, then those that passed the filters.
-    pub scanned_rows: Counter,
-    pub live_rows: Counter,
-    pub kept_rows: Counter,
-    /// What left the spectrum layer.
-    pub shipped_rows: Counter,
-    pub shipped_bytes: Counter,
-}
-
 /// The state of one statement.
 pub struct Executor<'a> {
     pub(crate) workers: Workers,
@@ -78,9 +64,9 @@ pub struct Executor<'a> {
     /// By the address of the shared plan.
     pub(crate) shared: Mutex<HashMap<usize, Input>>,
     pub(crate) work_tables: Mutex<HashMap<u64, Vec<Batch>>>,
-    pub(crate) reports: Mutex<HashMap<usize, (usize, Arc<ScanReport>)>>,
-    /// Rows that each node gave, by its address, if they are being counted.
-    pub(crate) row_counts: Option<Mutex<HashMap<usize, Arc<Counter>>>>,
+    /// By the address of the plan's node.
+    scans: Mutex<HashMap<usize, Arc<ScanReport>>>,
+    steps: Mutex<HashMap<usize, Arc<Mutex<StepReport>>>>,
 }
 
 pub(crate) fn address(plan: &Plan) -> usize {
@@ -88,19 +74,9 @@ pub(crate) fn address(plan: &Plan) -> usize {
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(workers: Workers, limits: Limits, fallback: &'a dyn Fallback, count_rows: bool) -> Self {
-        let (join_keys, top_bounds, shared, work_tables, reports) = Default::default();
-        Self {
-            workers,
-            limits,
-            fallback,
-            join_keys,
-            top_bounds,
-            shared,
-            work_tables,
-            reports,
-            row_counts: count_rows.then(Mutex::default),
-        }
+    pub fn new(workers: Workers, limits: Limits, fallback: &'a dyn Fallback) -> Self {
+        let (join_keys, top_bounds, shared, work_tables, scans, steps) = Default::default();
+        Self { workers, limits, fallback, join_keys, top_bounds, shared, work_tables, scans, steps }
     }
 
     /// The plan's rows in order, each batch passed through `convert` by the thread that made it.
@@ -133,44 +109,21 @@ impl<'a> Executor<'a> {
         self.run(self.open(plan, columns)?, || Ok(Forward(consume))).map(drop)
     }
 
-    /// In the order that the scans began.
-    pub fn scan_reports(&self) -> Vec<Arc<ScanReport>> {
-        let mut reports: Vec<_> = self.reports.lock().values().cloned().collect();
-        reports.sort_by_key(|(order, _)| *order);
-        reports.into_iter().map(|(_, report)| report).collect()
+    /// `None` for an operator that never ran.
+    pub fn step_report(&self, plan: &Plan) -> Option<StepReport> {
+        self.steps.lock().get(&address(plan)).map(|report| report.lock().clone())
     }
 
-    pub fn actual_rows(&self, plan: &Plan) -> Option<u64> {
-        self.row_counts.as_ref()?.lock().get(&address(plan)).map(|count| count.get())
-    }
-
-    pub(crate) fn row_count(&self, plan: &Plan) -> Option<Arc<Counter>> {
-        Some(self.row_counts.as_ref()?.lock().entry(address(plan)).or_default().clone())
+    pub(crate) fn start_step(&self, plan: &Plan) -> Arc<Mutex<StepReport>> {
+        self.steps.lock().entry(address(plan)).or_insert_with(|| Arc::new(StepReport::starting_now().into())).clone()
     }
 
     /// The report of the scan at the bottom of the plan's first inputs.
-    pub(crate) fn report(&self, mut plan: &Plan) -> Option<Arc<ScanReport>> {
-        while let Some(first) = plan.inputs.first() {
-            plan = first;
-        }
-        let plan::Node::Scan(scan) = &plan.node else { return None };
-        let mut reports = self.reports.lock();
-        let (order, (source, scanned_rows, live_rows, kept_rows, shipped_rows, shipped_bytes)) =
-            (reports.len(), Default::default());
-        let report = || {
-            (
-                order,
-                Arc::new(ScanReport {
-                    table: scan.table.clone(),
-                    source,
-                    scanned_rows,
-                    live_rows,
-                    kept_rows,
-                    shipped_rows,
-                    shipped_bytes,
-                }),
-            )
-        };
-        Some(reports.entry(address(plan)).or_insert_with(report).1.clone())
+    pub fn scan_report(&self, plan: &Plan) -> Option<Arc<ScanReport>> {
+        let bottom = plan.leftmost();
+        let plan::Node::Scan(scan) = &bottom.node else { return None };
+        let (source, rows, shipped_rows, shipped_bytes) = Default::default();
+        let report = || Arc::new(ScanReport { table: scan.table.clone(), source, rows, shipped_rows, shipped_bytes });
+        Some(self.scans.lock().entry(address(bottom)).or_insert_with(report).clone())
     }
 }

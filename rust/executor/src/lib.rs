@@ -9,9 +9,11 @@ mod join;
 mod keys;
 mod open;
 mod pipeline;
+mod profile;
 mod scan;
 mod sort;
 mod steps;
 mod window;
 
-pub use context::{Executor, Fallback, Input, Limits, ScanReport};
+pub use context::{Executor, Fallback, Input, Limits};
+pub use profile::{ScanReport, ScanRows, SliceRows, StepReport};

@@ -8,6 +8,7 @@ use plan::{Mapping, Node, Plan};
 
 use crate::context::address;
 use crate::pipeline::Pipeline;
+use crate::profile::CountRows;
 use crate::steps::{Filter, Projection, Watch, columns_read, positions};
 use crate::{Executor, Input};
 
@@ -30,13 +31,10 @@ impl Executor<'_> {
         if distinct.len() < wanted.len() {
             return self.computed(plan, &wanted.iter().map(Column::expr).collect::<Vec<_>>());
         }
+        let counter = CountRows::new(self.start_step(plan));
         let pipeline =
             if self.fallback.claims(plan) { self.fall_back(plan, wanted)? } else { self.operator(plan, wanted)? };
-        let is_merge = matches!(plan.node, Node::Ship) && matches!(plan.inputs[0].node, Node::Aggregate(_));
-        Ok(match self.row_count(plan).filter(|_| !is_merge) {
-            Some(count) => pipeline.then(Watch(Arc::new(move |batch| count.add(batch.rows)))),
-            None => pipeline,
-        })
+        Ok(pipeline.then(counter))
     }
 
     /// The values of some expressions over a plan's rows.
@@ -147,19 +145,17 @@ impl Executor<'_> {
 
     /// Counts what leaves the spectrum layer: each thread's partial aggregates, or else the rows themselves.
     fn ship(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
-        let (fragment, report) = (&plan.inputs[0], self.report(plan).expect("a fragment starts with a scan"));
+        let (fragment, report) = (&plan.inputs[0], self.scan_report(plan).expect("a fragment starts with a scan"));
         let count = move |rows: usize, columns: &[Column]| {
             report.shipped_rows.add(rows);
             report.shipped_bytes.add(rows * columns.iter().map(|column| column.ty.width()).sum::<usize>());
         };
         match &fragment.node {
             Node::Aggregate(aggregate) if !self.fallback.claims(fragment) => {
-                let (columns, partials) = (fragment.columns(), self.row_count(plan));
-                let batches = self.aggregate(&fragment.inputs[0], aggregate, &|rows| {
-                    count(rows, &columns);
-                    partials.iter().for_each(|partials| partials.add(rows));
-                })?;
-                self.row_count(fragment).inspect(|merged| merged.add(batches.iter().map(|batch| batch.rows).sum()));
+                let columns = fragment.columns();
+                let mut merged = CountRows::new(self.start_step(fragment));
+                let batches = self.aggregate(&fragment.inputs[0], aggregate, &|rows| count(rows, &columns))?;
+                batches.iter().for_each(|batch| merged.count(batch.rows, 0));
                 self.replay(&Input { columns, batches }, wanted)
             }
             _ => {

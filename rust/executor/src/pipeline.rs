@@ -143,7 +143,7 @@ impl Executor<'_> {
                 let read = leg.source.read(morsel, &mut |block| {
                     push_through(&mut steps, reader.read(block)?, origin, sink, &self.limits)
                 });
-                reader.report();
+                reader.report(origin.slice);
                 read.and_then(|()| sink.end_morsel()).inspect_err(|_| failed.store(true, Ordering::Relaxed))?;
             }
             Ok(())

@@ -11,15 +11,19 @@ use plan::{Plan, Scan};
 
 use crate::pipeline::Pipeline;
 use crate::steps::{columns_read, positions};
-use crate::{Executor, ScanReport};
+use crate::{Executor, ScanReport, ScanRows};
 
 /// Blocks between looks at how the filters are doing.
 const REVIEW_BLOCKS: usize = 8;
 /// A join's filter that passes more than this is not worth its time.
 const USEFUL_PASS_RATE: f64 = 0.8;
 
-/// The condition that a row must meet to enter a top-N, as far as that is known yet.
-pub(crate) type TopBound = RwLock<Option<ZonePruner>>;
+/// What a top-N tells the scan of its first key.
+pub(crate) struct TopBound {
+    pub descending: bool,
+    /// The condition that a row must meet to enter, as far as that is known yet.
+    pub entry: RwLock<Option<ZonePruner>>,
+}
 
 #[derive(Clone)]
 struct ScanFilter {
@@ -49,22 +53,30 @@ pub(crate) struct BlockReader {
     /// Whether join filters are applied however little they remove, because every row kept is shipped.
     insists: bool,
     blocks: usize,
-    /// Scanned, live and kept rows not yet added to the report.
-    counts: [usize; 3],
+    /// Not yet added to the report.
+    counts: ScanRows,
     report: Option<Arc<ScanReport>>,
 }
 
 impl BlockReader {
     pub fn unfiltered(columns: usize) -> Self {
-        Self { filters: Vec::new(), columns, outputs: columns, insists: false, blocks: 0, counts: [0; 3], report: None }
+        Self {
+            filters: Vec::new(),
+            columns,
+            outputs: columns,
+            insists: false,
+            blocks: 0,
+            counts: ScanRows::default(),
+            report: None,
+        }
     }
 
     pub fn read(&mut self, block: &mut dyn Block) -> Result<Batch> {
         self.review();
         let mut selection = block.live_rows();
         let mut rows = selection.as_ref().map_or(block.rows(), Vec::len);
-        self.counts[0] += block.rows();
-        self.counts[1] += rows;
+        self.counts =
+            self.counts.plus(&ScanRows { blocks: 1, scanned: block.rows() as u64, live: rows as u64, kept: 0 });
         // Decoded columns, for the selected rows.
         let mut decoded: Vec<Option<Vector>> = vec![None; self.columns];
         for index in 0..self.filters.len() {
@@ -95,7 +107,7 @@ impl BlockReader {
                 selection = Some(selection.map_or_else(|| passed.clone(), |earlier| gather(&earlier, &passed)));
             }
         }
-        self.counts[2] += rows;
+        self.counts.kept += rows as u64;
         decoded.truncate(if rows == 0 { 0 } else { self.outputs });
         let output = |(column, values): (usize, Option<Vector>)| {
             values.map_or_else(|| block.column(column, selection.as_deref()), Ok)
@@ -117,12 +129,11 @@ impl BlockReader {
         self.blocks += 1;
     }
 
-    pub fn report(&mut self) {
+    pub fn report(&mut self, slice: usize) {
         if let Some(report) = &self.report {
-            [&report.scanned_rows, &report.live_rows, &report.kept_rows]
-                .into_iter()
-                .zip(std::mem::take(&mut self.counts))
-                .for_each(|(counter, rows)| counter.add(rows));
+            let mut rows = report.rows.lock();
+            let total = rows.entry(slice).or_default();
+            *total = total.plus(&std::mem::take(&mut self.counts));
         }
     }
 }
@@ -140,12 +151,15 @@ impl Pruner for ScanPruner {
         &self.columns
     }
 
+    fn wants_greatest(&self) -> bool {
+        self.top.as_ref().is_some_and(|top| top.descending)
+    }
+
     fn may_match(&self, zones: &[&Zone]) -> bool {
         self.filters.as_ref().is_none_or(|filters| filters.may_match(zones))
-            && self
-                .top
-                .as_ref()
-                .is_none_or(|top| top.read().as_ref().is_none_or(|bound| bound.may_match(&zones[zones.len() - 1..])))
+            && self.top.as_ref().is_none_or(|top| {
+                top.entry.read().as_ref().is_none_or(|bound| bound.may_match(&zones[zones.len() - 1..]))
+            })
     }
 }
 
@@ -194,7 +208,7 @@ impl Executor<'_> {
                 as Arc<dyn Pruner>
         });
 
-        let report = self.report(plan).expect("the plan is a scan");
+        let report = self.scan_report(plan).expect("the plan is a scan");
         let stored =
             positions(&columns, &plan.columns())?.into_iter().map(|position| scan.columns[position].1).collect();
         let source = scan.table.scan(ScanRequest {

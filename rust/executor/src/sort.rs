@@ -53,7 +53,8 @@ impl Executor<'_> {
         let batches = match limit.filter(|limit| (1..=TOP_LIMIT).contains(limit)) {
             None => self.batches(self.computed(input, &exprs)?, &columns)?,
             Some(limit) => {
-                let scanned = scanned_column(input, &exprs[0]).map(|key| (key, Arc::<TopBound>::default()));
+                let scanned = scanned_column(input, &exprs[0])
+                    .map(|key| (key, Arc::new(TopBound { descending: directions[0].descending, entry: None.into() })));
                 self.top_bounds
                     .lock()
                     .extend(scanned.iter().map(|(key, bound)| (key.columns().remove(0), bound.clone())));
@@ -116,7 +117,7 @@ impl Sink for Top<'_> {
             let last = best.columns[0].flat().value(self.limit - 1);
             self.entry = Some(Evaluator::new(&self.entry_condition(self.columns[0].expr(), &last), self.columns)?);
             if let Some((key, bound)) = self.scanned {
-                *bound.write() = ZonePruner::new(&[self.entry_condition(key.clone(), &last)], &key.columns());
+                *bound.entry.write() = ZonePruner::new(&[self.entry_condition(key.clone(), &last)], &key.columns());
             }
             (self.held, self.rows) = (vec![best], self.limit);
         }

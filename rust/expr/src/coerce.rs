@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use columnar::{Array, Result, SqlType, Value, bail, error};
+use columnar::{Array, Batch, Result, SqlType, Value, bail, error};
 
 use crate::cast::{CastMode, DECIMAL_FROM_TEXT, cast, resolve_unknown, to_varchar, varchar_for};
-use crate::{Comparison, Expr, Op, ValueSet, library};
+use crate::function::Call;
+use crate::{Column, Comparison, Evaluator, Expr, Op, ValueSet, library};
 
 /// The type of a set operation, CASE or COALESCE over values of two types.
 fn common_type(a: SqlType, b: SqlType) -> Option<SqlType> {
@@ -122,11 +123,42 @@ pub fn comparable(left: Expr, right: Expr) -> Result<(Expr, Expr)> {
         let key = |side: Expr| sort_key(Expr { caseless, ..if side.ty.is_text() { side } else { to_varchar(side)? } });
         return Ok((key(left)?, key(right)?));
     }
-    Ok((cast(left, ty, CastMode::Assign)?, cast(right, ty, CastMode::Assign)?))
+    let convert = |side: Expr| match side.ty.digits() {
+        // A value too large for the other side's scale is beyond all of that side's values, which is all that matters.
+        Some((precision, scale))
+            if ty.digits().is_some() && precision - scale + ty.scale() > SqlType::MAX_PRECISION =>
+        {
+            let factor = crate::decimal::power_of_ten(ty.scale() - scale);
+            let scaled = move |args: &[_], rows| {
+                crate::function::map_numbers(args, rows, |row| Ok(Some(row.exact(0).saturating_mul(factor))))
+            };
+            Ok(Call::new("rescale", vec![side]).never_fails().kernel(ty, scaled))
+        }
+        _ => cast(side, ty, CastMode::Assign),
+    };
+    Ok((convert(left)?, convert(right)?))
 }
 
 pub fn compare(left: Expr, comparison: Comparison, right: Expr) -> Result<Expr> {
     comparable(left, right).map(|(left, right)| left.compare(comparison, right))
+}
+
+/// An expression that uses `operand` several times, yet evaluates it once if it could give several values.
+pub fn reusing(operand: Expr, build: impl FnOnce(Expr) -> Result<Expr>) -> Result<Expr> {
+    if !operand.is_volatile() {
+        return build(operand);
+    }
+    let mut columns = vec![Column::for_expr("value", &operand)];
+    let body = build(columns[0].expr())?;
+    body.collect_columns(&mut columns);
+    let (evaluator, args) = (
+        Evaluator::new(&body, &columns)?,
+        [operand].into_iter().chain(columns[1..].iter().map(Column::expr)).collect(),
+    );
+    let call = Call::new("with", args).volatile().skips_nulls();
+    Ok(call.kernel(body.ty, move |args, rows| {
+        Ok(evaluator.clone().evaluate(&Batch { columns: args.to_vec(), rows })?.flat())
+    }))
 }
 
 pub fn in_list(operand: Expr, list: Vec<Expr>) -> Result<Expr> {

@@ -328,7 +328,7 @@ impl Expr {
 
     /// Equal but for a cast that changes no bits.
     pub fn same_value(&self, other: &Self) -> bool {
-        self.op == other.op && self.args == other.args
+        self.op == other.op && self.args == other.args && (self.as_literal().is_none() || self.ty == other.ty)
     }
 
     /// Replaces the outermost parts for which `replacement` has one, and folds what that makes constant.

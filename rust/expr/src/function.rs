@@ -14,6 +14,7 @@ use crate::{Expr, Op};
 type Kernel = dyn Fn(&[Vector], usize) -> Result<Array> + Send + Sync;
 
 /// Two calls are the same if their names, types and arguments are, so a kernel may depend on nothing else.
+/// A volatile call is the same only as its own copies.
 #[derive(Clone)]
 pub struct Function {
     name: Arc<str>,
@@ -33,7 +34,9 @@ impl Function {
 
 impl PartialEq for Function {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name && self.returns == other.returns && !self.volatile
+        self.name == other.name
+            && self.returns == other.returns
+            && (!self.volatile || Arc::ptr_eq(&self.kernel, &other.kernel))
     }
 }
 

@@ -69,10 +69,11 @@ pub enum Movement {
     Broadcast,
     /// The same, where the right input is DISTSTYLE ALL and so has nowhere to move.
     Replicated,
-    /// A table per slice: both inputs are distributed on the key at this position.
-    Collocated { key: usize, slices: usize },
-    /// A table per slice; the left input is distributed on the key, and the right is rehashed to match.
-    RehashRight { key: usize, slices: usize },
+    /// A table per slice, both inputs being distributed on a key. With `merge` they are sorted on it too, and it is
+    /// the only key, so nothing is hashed.
+    Collocated { slices: usize, merge: bool },
+    /// A table per slice, with one input or both sent to the slices by the hash of the key at this position.
+    Rehash { key: usize, slices: usize, left: bool, right: bool },
 }
 
 #[derive(Clone, Debug)]

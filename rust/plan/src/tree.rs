@@ -167,6 +167,16 @@ impl Plan {
         }
     }
 
+    /// Bytes per row, as Redshift counts them.
+    pub fn width(&self) -> usize {
+        self.columns().iter().map(|column| column.ty.width()).sum()
+    }
+
+    /// The node at the bottom of the first inputs, where the rows of its pipeline start.
+    pub fn leftmost(&self) -> &Self {
+        self.inputs.first().map_or(self, Self::leftmost)
+    }
+
     /// Whether any node passes the test. Shared plans are not entered.
     pub fn exists(&self, test: &mut dyn FnMut(&Node) -> bool) -> bool {
         test(&self.node) || self.inputs.iter().any(|input| input.exists(test))

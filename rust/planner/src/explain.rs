@@ -7,9 +7,19 @@ use plan::{JoinKind, Movement, Node, Plan, Scan, SortKey};
 
 use crate::Estimator;
 
-/// `actual_rows` gives what a node produced, after the plan has run.
-pub fn explain(plan: &Plan, actual_rows: &dyn Fn(&Plan) -> Option<u64>) -> Result<Vec<String>> {
-    let renderer = Renderer { estimator: Estimator::new(plan)?, actual_rows };
+/// What an operator did when the plan ran. The last three are of the scan that its pipeline starts with.
+#[derive(Clone, Copy)]
+pub struct Actual {
+    pub rows: u64,
+    /// From its start to its last row, which includes its inputs.
+    pub time: std::time::Duration,
+    pub blocks_read: u64,
+    pub blocks_skipped: u64,
+    pub shipped_rows: u64,
+}
+
+pub fn explain(plan: &Plan, actual: &dyn Fn(&Plan) -> Option<Actual>) -> Result<Vec<String>> {
+    let renderer = Renderer { estimator: Estimator::new(plan)?, actual };
     let mut lines = Vec::new();
     renderer.step(plan, "XN").write(0, &mut lines);
     Ok(lines)
@@ -25,13 +35,16 @@ struct Step {
     cost: (f64, f64),
     rows: f64,
     width: usize,
-    actual_rows: Option<u64>,
+    actual: Option<Actual>,
 }
 
 impl Step {
     fn write(&self, depth: usize, lines: &mut Vec<String>) {
         let arrow = if depth == 0 { String::new() } else { format!("{:1$}->  ", "", depth * 6 - 4) };
-        let actual = self.actual_rows.map(|rows| format!(" (actual rows={rows})")).unwrap_or_default();
+        let actual = self
+            .actual
+            .map(|Actual { rows, time, .. }| format!(" (actual rows={rows} time={:.3} ms)", time.as_secs_f64() * 1e3))
+            .unwrap_or_default();
         let Self { title, cost: (first, total), rows, width, .. } = self;
         lines.push(format!("{arrow}{title}  (cost={first:.2}..{total:.2} rows={rows:.0} width={width}){actual}"));
         lines.extend(self.details.iter().map(|detail| format!("{:1$}{detail}", "", depth * 6 + 2)));
@@ -57,7 +70,7 @@ fn key_list(keys: &[SortKey]) -> String {
 
 struct Renderer<'a> {
     estimator: Estimator,
-    actual_rows: &'a dyn Fn(&Plan) -> Option<u64>,
+    actual: &'a dyn Fn(&Plan) -> Option<Actual>,
 }
 
 impl Renderer<'_> {
@@ -74,19 +87,21 @@ impl Renderer<'_> {
         };
         let mut inputs: Vec<_> =
             plan.inputs.iter().enumerate().map(|(index, input)| self.step(input, layer_of(index))).collect();
-        let (rows, width, actual_rows) = (
-            self.estimator.rows(plan),
-            plan.columns().iter().map(|column| column.ty.width()).sum(),
-            (self.actual_rows)(plan),
-        );
+        let (rows, width, actual) = (self.estimator.rows(plan), plan.width(), (self.actual)(plan));
         let mut details = Vec::new();
         let title = match &plan.node {
             Node::Project(_) => return Step { width, ..inputs.remove(0) },
             Node::Filter(conditions) => {
                 inputs[0].details.extend(detail("Filter", conditions));
-                return Step { rows, actual_rows, ..inputs.remove(0) };
+                return Step { rows, actual, ..inputs.remove(0) };
             }
-            Node::Scan(scan) => scan_title(scan, &mut details),
+            Node::Scan(scan) => {
+                let title = scan_title(scan, &mut details);
+                let blocks =
+                    |actual: Actual| format!("Blocks: {} read, {} skipped", actual.blocks_read, actual.blocks_skipped);
+                details.extend(actual.filter(|_| scan.table.id().is_some()).map(blocks));
+                title
+            }
             Node::Values(..) => "Result".into(),
             Node::Join(_) => join_title(plan, &mut inputs, &mut details),
             Node::Aggregate(aggregate) => {
@@ -127,14 +142,11 @@ impl Renderer<'_> {
                 "Subquery Scan".into()
             }
             Node::Ship => {
-                let mut table = &plan.inputs[0];
-                while let Some(first) = table.inputs.first() {
-                    table = first;
-                }
+                let table = plan.leftmost();
                 let name = if let Node::Scan(scan) = &table.node { scan.table.name() } else { "" };
                 let mut partial = inputs.remove(0);
                 let merged = matches!(plan.inputs[0].node, Node::Aggregate(_)).then(|| partial.clone());
-                partial.actual_rows = actual_rows;
+                partial.actual = actual.map(|actual| Actual { rows: actual.shipped_rows, ..actual });
                 let shipped = partial.under(&format!("XN S3 Query Scan {name}"));
                 // The cluster merges the partial aggregates.
                 return merged.map_or(shipped.clone(), |merged| Step {
@@ -153,7 +165,7 @@ impl Renderer<'_> {
                 .map(|(index, input)| if index == 0 { input.cost.0 } else { input.cost.1 })
                 .fold(0.0, |sum, cost| sum + cost),
         };
-        Step { title: format!("{layer} {title}"), details, inputs, cost: (first, total), rows, width, actual_rows }
+        Step { title: format!("{layer} {title}"), details, inputs, cost: (first, total), rows, width, actual }
     }
 }
 
@@ -173,9 +185,27 @@ fn join_title(plan: &Plan, inputs: &mut Vec<Step>, details: &mut Vec<String>) ->
     let Node::Join(join) = &plan.node else { unreachable!("the caller matched it") };
     let (keys, others) = join.split(&plan.inputs[0].columns(), &plan.inputs[1].columns());
     let hashed: Vec<_> = join.conditions.iter().filter(|condition| !others.contains(condition)).cloned().collect();
-    details.extend(detail("Hash Cond", &hashed).into_iter().chain(detail("Join Filter", &others)));
-    let right = inputs.remove(1).under(if keys.is_empty() { "XN Materialize" } else { "XN Hash" });
-    inputs.push(right);
+    let merges = matches!(join.movement, Movement::Collocated { merge: true, .. });
+    details.extend(
+        detail(if merges { "Merge Cond" } else { "Hash Cond" }, &hashed)
+            .into_iter()
+            .chain(detail("Join Filter", &others)),
+    );
+    let (movement, moved) = match join.movement {
+        Movement::Broadcast => ("DS_BCAST_INNER", [false, true]),
+        Movement::Replicated => ("DS_DIST_ALL_NONE", [false, false]),
+        Movement::Collocated { .. } => ("DS_DIST_NONE", [false, false]),
+        Movement::Rehash { left: false, .. } => ("DS_DIST_INNER", [false, true]),
+        Movement::Rehash { right: false, .. } => ("DS_DIST_OUTER", [true, false]),
+        Movement::Rehash { .. } => ("DS_DIST_BOTH", [true, true]),
+    };
+    let rows_moved =
+        inputs.iter().zip(moved).map(|(input, moved)| input.actual.map(|actual| actual.rows * u64::from(moved)));
+    details.extend(rows_moved.flatten().reduce(|a, b| a + b).map(|rows| format!("Rows moved: {rows}")));
+    if !merges {
+        let right = inputs.remove(1).under(if keys.is_empty() { "XN Materialize" } else { "XN Hash" });
+        inputs.push(right);
+    }
     let kind = match join.kind {
         JoinKind::Inner if keys.is_empty() => "",
         JoinKind::Inner => " Join",
@@ -187,11 +217,14 @@ fn join_title(plan: &Plan, inputs: &mut Vec<Step>, details: &mut Vec<String>) ->
         JoinKind::RightSemi => " Right IN Join",
         JoinKind::RightAnti => " Right NOT IN Join",
     };
-    let movement = match join.movement {
-        Movement::Broadcast => "DS_BCAST_INNER",
-        Movement::Replicated => "DS_DIST_ALL_NONE",
-        Movement::Collocated { .. } => "DS_DIST_NONE",
-        Movement::RehashRight { .. } => "DS_DIST_INNER",
-    };
-    format!("{}{kind} {movement}", if keys.is_empty() { "Nested Loop" } else { "Hash" })
+    format!(
+        "{}{kind} {movement}",
+        if keys.is_empty() {
+            "Nested Loop"
+        } else if merges {
+            "Merge"
+        } else {
+            "Hash"
+        }
+    )
 }

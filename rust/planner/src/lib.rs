@@ -18,7 +18,7 @@ mod use_metadata;
 
 use columnar::Result;
 use estimate::Estimator;
-pub use explain::explain;
+pub use explain::{Actual, explain};
 use expr::Column;
 use plan::Plan;
 
@@ -35,6 +35,7 @@ pub enum Pushdown {
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Options {
     pub pushdown: Pushdown,
+    pub slices: usize,
     /// Leaves out the rules that only save time, so that tests can compare answers with and without them.
     pub plain: bool,
 }
@@ -60,7 +61,7 @@ pub fn optimize(plan: Plan, outputs: &[Column], options: Options) -> Result<Plan
         let mut plan = offload::apply(prune_columns::apply(plan, outputs), options.pushdown, &estimator);
         if !options.plain {
             join_keys::apply(&mut plan, options.pushdown, &estimator);
-            distribution::apply(&mut plan, &estimator);
+            distribution::apply(&mut plan, options.slices, &estimator);
         }
         Ok(plan)
     })

@@ -3,10 +3,12 @@
 //! On the way, an outer join whose padded rows a condition rejects becomes an inner join, and a mark join whose
 //! mark a condition tests becomes a semi or anti join.
 
-use expr::{Column, Expr};
+use expr::{Column, Expr, Op};
 use plan::{Definition, Join, JoinKind, Node, Plan};
 
 use crate::simplify::{conditions, implied, rejects_nulls};
+
+const SIZE_LIMIT: usize = 200;
 
 pub fn apply(plan: Plan) -> Plan {
     push(plan, Vec::new())
@@ -14,6 +16,20 @@ pub fn apply(plan: Plan) -> Plan {
 
 fn take_if(filters: &mut Vec<Expr>, test: impl Fn(&Expr) -> bool) -> Vec<Expr> {
     filters.extract_if(.., |filter| !filter.is_volatile() && test(filter)).collect()
+}
+
+/// As [`take_if`], but a condition that may fail stays behind any that could be guarding it.
+fn take_unguarded(filters: &mut Vec<Expr>, test: impl Fn(&Expr) -> bool) -> Vec<Expr> {
+    let guarded = std::cell::Cell::new(false);
+    take_if(filters, |filter| {
+        let taken = test(filter) && !(guarded.get() && filter.may_fail());
+        guarded.set(guarded.get() || !taken);
+        taken
+    })
+}
+
+fn size(expr: &Expr) -> usize {
+    1 + expr.args.iter().map(size).sum::<usize>()
 }
 
 fn rewritten(filters: Vec<Expr>, definitions: &[Definition]) -> Vec<Expr> {
@@ -58,20 +74,39 @@ fn push(mut plan: Plan, mut filters: Vec<Expr>) -> Plan {
         Node::Project(definitions) => {
             let volatile: Vec<_> =
                 definitions.iter().filter(|(_, value)| value.is_volatile()).map(|(column, _)| column.clone()).collect();
-            rewritten(take_if(&mut filters, |filter| !filter.reads_any(&volatile)), definitions)
+            // A chain of projections that each use a column twice would double the condition at every step.
+            let grows_little =
+                |filter: &Expr| size(&filter.clone().substitute(definitions)) <= SIZE_LIMIT.max(size(filter));
+            rewritten(
+                take_unguarded(&mut filters, |filter| !filter.reads_any(&volatile) && grows_little(filter)),
+                definitions,
+            )
         }
         Node::Aggregate(aggregate) if !aggregate.keys.is_empty() => {
             let steady = aggregate.keys.iter().filter(|(_, key)| !key.is_volatile());
             let (columns, keys): (Vec<_>, Vec<_>) =
                 steady.map(|(column, key)| (column.clone(), (column.clone(), key.padded().clone()))).unzip();
-            rewritten(take_if(&mut filters, |filter| filter.reads_only(&columns)), &keys)
+            // A condition that sees trailing blanks would split a group that ignores them.
+            let padded: Vec<_> = aggregate
+                .keys
+                .iter()
+                .filter(|(_, key)| key.op == Op::Unpadded)
+                .map(|(column, _)| column.clone())
+                .collect();
+            let sees_blanks = |filter: &Expr| {
+                filter.exists(&mut |part| {
+                    !matches!(part.op, Op::Unpadded | Op::IsNull)
+                        && part.args.iter().any(|arg| arg.as_column().is_some_and(|column| padded.contains(column)))
+                })
+            };
+            rewritten(take_unguarded(&mut filters, |filter| filter.reads_only(&columns) && !sees_blanks(filter)), &keys)
         }
         Node::Window(calls) => {
             let mut columns = plan.inputs[0].columns();
             columns.retain(|column| {
                 calls.iter().all(|(_, call)| call.partition.iter().any(|key| key.as_column() == Some(column)))
             });
-            take_if(&mut filters, |filter| filter.reads_only(&columns))
+            take_unguarded(&mut filters, |filter| filter.reads_only(&columns))
         }
         Node::Sort(_, None) => std::mem::take(&mut filters),
         _ => Vec::new(),

@@ -187,13 +187,12 @@ impl Lake {
     /// What COPY loads: every file whose name starts with the prefix.
     pub fn prefix_files(&self, url: &str) -> Result<Vec<File>> {
         let (folder, prefix) = split_name(url);
-        let listed = found(self.list(folder, prefix)?, url)?.into_iter();
-        // Checksums and markers are never data, unless the user names them.
-        let wanted = |name: &str| {
-            !is_leftover(name.split_once('/').filter(|_| !prefix.is_empty()).map_or(name, |(_, rest)| rest))
-                || name == prefix
+        // Checksums and markers are never data, unless the prefix names them.
+        let is_data = |name: &str| {
+            !is_leftover(&format!("{}{}", if prefix.is_empty() { "" } else { "named" }, &name[prefix.len()..]))
         };
-        Ok(listed.filter(|(name, file)| file.size > 0 && wanted(name)).map(|(_, file)| file).collect())
+        let listed = self.list(folder, prefix)?.into_iter().filter(|(name, _)| is_data(name)).map(|(_, file)| file);
+        Ok(found(listed.collect(), url)?.into_iter().filter(|file| file.size > 0).collect())
     }
 
     pub fn manifest_files(&self, url: &str) -> Result<Vec<File>> {

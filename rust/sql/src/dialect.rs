@@ -6,9 +6,10 @@ use sqlparser::ast::{BinaryOperator, Expr, UnaryOperator};
 use sqlparser::dialect::{Dialect, RedshiftSqlDialect};
 use sqlparser::keywords::Keyword;
 use sqlparser::parser::{Parser, ParserError};
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Token, Word};
 
 // On sqlparser's scale, comparisons are 20, sums 30, products 40 and `::` 50.
+const IS: u8 = 17;
 const CONCAT: u8 = 21;
 const BITWISE: u8 = 22;
 const ABSOLUTE: u8 = 35;
@@ -47,6 +48,16 @@ impl Dialect for Redshift {
         RedshiftSqlDialect {}.is_reserved_for_identifier(keyword)
     }
 
+    fn is_column_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        UNRESERVED.contains(keyword) || RedshiftSqlDialect {}.is_column_alias(keyword, parser)
+    }
+
+    fn is_table_alias(&self, keyword: &Keyword, parser: &mut Parser) -> bool {
+        UNRESERVED.contains(keyword)
+            || *keyword == Keyword::START && !parser.peek_keyword(Keyword::WITH)
+            || RedshiftSqlDialect {}.is_table_alias(keyword, parser)
+    }
+
     fn supports_left_associative_joins_without_parens(&self) -> bool {
         false
     }
@@ -61,6 +72,7 @@ impl Dialect for Redshift {
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
         Some(Ok(match parser.peek_token_ref().token {
+            Token::Word(ref word) if is_postfix_isnull(word, parser) => IS,
             Token::Caret => POWER,
             Token::StringConcat => CONCAT,
             Token::Ampersand | Token::Pipe | Token::Sharp | Token::ShiftLeft | Token::ShiftRight => BITWISE,
@@ -79,6 +91,9 @@ impl Dialect for Redshift {
             Token::Word(word) if RESERVED.contains(&word.keyword) => {
                 return Some(parser.expected("an expression", parser.peek_token()));
             }
+            Token::Word(word) if is_plain_name(word, &parser.peek_nth_token_ref(1).token) => {
+                return Some(parser.parse_identifier().map(Expr::Identifier));
+            }
             _ => return None,
         };
         parser.advance_token();
@@ -86,6 +101,15 @@ impl Dialect for Redshift {
     }
 
     fn parse_infix(&self, parser: &mut Parser, left: &Expr, precedence: u8) -> Option<Result<Expr, ParserError>> {
+        if matches!(&parser.peek_token_ref().token, Token::Word(word) if is_postfix_isnull(word, parser)) {
+            parser.advance_token();
+            return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
+        }
+        let opens_twice =
+            (1..3).any(|ahead| (ahead..ahead + 2).all(|ahead| parser.peek_nth_token_ref(ahead).token == Token::LParen));
+        if opens_twice && let Ok(Some((negated, list))) = parser.maybe_parse(list_of_subqueries) {
+            return Some(Ok(Expr::InList { expr: Box::new(left.clone()), list, negated }));
+        }
         let xor = |right| Expr::BinaryOp {
             left: Box::new(left.clone()),
             op: BinaryOperator::PGBitwiseXor,
@@ -107,3 +131,46 @@ const RESERVED: [Keyword; 9] = [
     Keyword::AND,
     Keyword::THEN,
 ];
+
+/// Other dialects give these a meaning after a table or a select item; in Redshift they are aliases.
+const UNRESERVED: [Keyword; 9] = [
+    Keyword::SAMPLE,
+    Keyword::VIEW,
+    Keyword::FORMAT,
+    Keyword::SETTINGS,
+    Keyword::SORT,
+    Keyword::CLUSTER,
+    Keyword::OUTPUT,
+    Keyword::RETURNING,
+    Keyword::DISTRIBUTE,
+];
+
+fn is_postfix_isnull(word: &Word, parser: &Parser) -> bool {
+    word.value == "isnull" && word.quote_style.is_none() && parser.peek_nth_token_ref(1).token != Token::LParen
+}
+
+/// Whether a word that can start a special form is, by what follows it, only a column's name.
+fn is_plain_name(word: &Word, next: &Token) -> bool {
+    match (word.keyword, next) {
+        (_, Token::Period | Token::LParen | Token::SingleQuotedString(_)) => false,
+        (Keyword::INTERVAL, next) => !matches!(next, Token::Number(..) | Token::Placeholder(_)),
+        (Keyword::TRIM, _) => true,
+        (Keyword::DATE | Keyword::TIME | Keyword::TIMESTAMP | Keyword::TEXT, Token::Word(alias)) => {
+            alias.quote_style.is_some()
+        }
+        _ => false,
+    }
+}
+
+/// `IN ((select ...), ...)`, which sqlparser would take for one subquery.
+fn list_of_subqueries(parser: &mut Parser) -> Result<(bool, Vec<Expr>), ParserError> {
+    let negated = parser.parse_keyword(Keyword::NOT);
+    parser.expect_keyword_is(Keyword::IN)?;
+    parser.expect_token(&Token::LParen)?;
+    let list = parser.parse_comma_separated(Parser::parse_expr)?;
+    parser.expect_token(&Token::RParen)?;
+    match list.as_slice() {
+        [Expr::Subquery(_) | Expr::Nested(_)] => parser.expected("a list", parser.peek_token()),
+        _ => Ok((negated, list)),
+    }
+}

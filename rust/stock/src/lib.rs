@@ -3,8 +3,9 @@
 //! As an oracle for tests it also takes joins, aggregations and sorts. Expressions are evaluated before DataFusion
 //! sees the rows, so Redshift's semantics are written once.
 
-mod offset;
+mod custom;
 mod oracle;
+mod sliding;
 mod table;
 mod window;
 

@@ -3,14 +3,14 @@ use datafusion::common::ScalarValue;
 use datafusion::functions_window as windows;
 use datafusion::logical_expr::expr::{NullTreatment, WindowFunction as StockWindow};
 use datafusion::logical_expr::{
-    Expr as Stock, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, WindowUDF,
-    lit,
+    Expr as Stock, LogicalPlan, WindowFrame, WindowFrameBound, WindowFrameUnits, WindowFunctionDefinition, lit,
 };
 use expr::Column;
 use plan::{Frame, WindowCall, WindowFunction};
 
+use crate::custom::{self, Custom};
 use crate::from_datafusion;
-use crate::offset::Offset;
+use crate::sliding;
 use crate::table::{Table, name};
 
 pub fn lower(mut table: Table, calls: &[(Column, WindowCall)]) -> Result<LogicalPlan> {
@@ -33,6 +33,13 @@ pub fn lower(mut table: Table, calls: &[(Column, WindowCall)]) -> Result<Logical
 fn window(table: &mut Table, call: &WindowCall) -> Result<Stock> {
     let mut args: Vec<_> = call.args.iter().map(|arg| table.operand(arg)).collect();
     let function: WindowFunctionDefinition = match &call.function {
+        WindowFunction::Aggregate(function)
+            if let Frame::Rows(Some(start), end) = call.frame
+                && sliding::handles(function, call.args.first()) =>
+        {
+            let (name, function) = (format!("{function:?} {:?}", call.frame), function.clone());
+            Custom::function(name, move |args| Ok(sliding::evaluate(&function, &args[0], start, end))).into()
+        }
         WindowFunction::Aggregate(function) => {
             let (function, operand) = table.aggregate(function, call.args.first())?;
             args = vec![operand];
@@ -43,7 +50,10 @@ fn window(table: &mut Table, call: &WindowCall) -> Result<Stock> {
         WindowFunction::DenseRank => windows::rank::dense_rank_udwf().into(),
         WindowFunction::PercentRank => windows::rank::percent_rank_udwf().into(),
         WindowFunction::CumeDist => windows::cume_dist::cume_dist_udwf().into(),
-        WindowFunction::Offset => std::sync::Arc::new(WindowUDF::from(Offset::new(call.ignore_nulls))).into(),
+        WindowFunction::Offset => {
+            let ignore_nulls = call.ignore_nulls;
+            Custom::function(format!("offset {ignore_nulls}"), move |args| custom::offset(args, ignore_nulls)).into()
+        }
         WindowFunction::FirstValue => windows::nth_value::first_value_udwf().into(),
         WindowFunction::LastValue => windows::nth_value::last_value_udwf().into(),
         WindowFunction::Ntile(number) | WindowFunction::NthValue(number) => {

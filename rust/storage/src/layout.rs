@@ -48,6 +48,7 @@ pub struct SortKey {
 
 #[derive(Clone, Debug)]
 pub struct TableLayout {
+    pub id: u32,
     pub name: String,
     pub columns: Vec<StoredColumn>,
     pub distribution: Distribution,

@@ -33,16 +33,19 @@ type Run = Vec<Arc<Segment>>;
 
 #[derive(Default)]
 struct SliceBuffer {
-    batches: Vec<Batch>,
+    /// Each with the thread that pushed it.
+    batches: Vec<(usize, Batch)>,
     rows: usize,
     bytes: usize,
     runs: Vec<Run>,
 }
 
 impl SliceBuffer {
+    /// A thread reads its input in order, so keeping its rows together keeps zone maps narrow.
     fn drain(&mut self) -> Vec<Batch> {
         (self.rows, self.bytes) = (0, 0);
-        std::mem::take(&mut self.batches)
+        self.batches.sort_by_key(|(thread, _)| *thread);
+        self.batches.drain(..).map(|(_, batch)| batch).collect()
     }
 }
 
@@ -106,7 +109,7 @@ impl<'a> Loader<'a> {
         let mut buffer = self.slices[slice].lock();
         buffer.rows += batch.rows;
         buffer.bytes += batch.memory();
-        buffer.batches.push(batch);
+        buffer.batches.push((Workers::current_thread(), batch));
         if buffer.rows >= row_limit || buffer.bytes >= byte_limit {
             let batches = buffer.drain();
             drop(buffer);
@@ -128,7 +131,7 @@ impl<'a> Loader<'a> {
             .workers
             .for_rows(buffers.iter().map(|buffer| buffer.rows + buffer.runs.len() * SEGMENT_ROWS).sum());
         if buffers.iter().any(|buffer| buffer.rows > 0) {
-            self.curve(buffers.iter().flat_map(|buffer| &buffer.batches));
+            self.curve(buffers.iter().flat_map(|buffer| &buffer.batches).map(|(_, batch)| batch));
         }
         let written = workers.map(buffers.into_iter().enumerate(), |(slice, mut buffer)| {
             if buffer.rows > 0 {

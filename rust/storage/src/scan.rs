@@ -61,7 +61,7 @@ impl HotScan {
             let last = first.and_then(|_| blocks.rev().find(|&block| zones.may_match(Some(block))));
             let blocks = first.zip(last).map_or(0..0, |(first, last)| first..last + 1);
             let rows = (blocks.end * BLOCK_ROWS).min(part.segment.rows) - blocks.start * BLOCK_ROWS;
-            scan.request.counters.skipped_rows.add(part.segment.rows - rows);
+            scan.request.counters.skipped_blocks.add(part.segment.blocks() - blocks.len());
             stretches.push((position, blocks, rows));
         }
         scan.rows = stretches.iter().map(|(.., rows)| rows).sum();
@@ -70,7 +70,14 @@ impl HotScan {
             scan.morsels
                 .extend(blocks.clone().step_by(step).map(|start| (position, start..blocks.end.min(start + step))));
         }
+        if scan.is_backward() {
+            scan.morsels.reverse();
+        }
         Ok(scan)
+    }
+
+    fn is_backward(&self) -> bool {
+        self.request.pruner.as_ref().is_some_and(|pruner| pruner.wants_greatest())
     }
 
     fn zone_maps<'a>(&'a self, part: &'a Part) -> Result<ZoneMaps<'a>> {
@@ -106,16 +113,17 @@ impl Source for HotScan {
         let zones = self.zone_maps(part)?;
         let mut stored = StoredBlock { scan: self, position, block: 0, bytes: 0 };
         let mut skipped = 0;
-        for block in blocks {
+        let backward = self.is_backward();
+        for block in blocks.clone().map(|block| if backward { blocks.start + blocks.end - 1 - block } else { block }) {
             stored.block = block;
             if !zones.may_match(Some(block)) {
-                skipped += part.segment.block_rows(block);
+                skipped += 1;
             } else if !consume(&mut stored)? {
                 break;
             }
         }
         self.request.counters.bytes.add(stored.bytes);
-        self.request.counters.skipped_rows.add(skipped);
+        self.request.counters.skipped_blocks.add(skipped);
         Ok(())
     }
 }

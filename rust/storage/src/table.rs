@@ -172,6 +172,10 @@ impl Table for HotTable {
         &self.layout.name
     }
 
+    fn id(&self) -> Option<u32> {
+        Some(self.layout.id)
+    }
+
     fn fields(&self) -> &[Field] {
         &self.fields
     }
@@ -181,14 +185,14 @@ impl Table for HotTable {
     }
 
     fn placement(&self) -> Placement {
-        let TableLayout { distribution, sort_key, slices, .. } = &*self.layout;
+        let TableLayout { distribution, sort_key, .. } = &*self.layout;
         match *distribution {
             Distribution::All => Placement::All,
             Distribution::Even => Placement::Even,
             Distribution::Key(column) => {
                 let mostly_sorted = self.contents.sorted_rows() * 5 >= self.contents.stored_rows() * 4;
                 let sorted = !sort_key.interleaved && sort_key.columns.first() == Some(&column) && mostly_sorted;
-                Placement::Key { column, slices: *slices, sorted }
+                Placement::Key { column, sorted }
             }
         }
     }

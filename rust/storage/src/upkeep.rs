@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use columnar::hash::{hash_array, partition};
 use columnar::source::Zone;
 use columnar::{Array, BLOCK_ROWS, Batch, Result, Workers};
 
@@ -158,6 +159,23 @@ impl HotTable {
         let Some(curve) = &self.contents.curve else { return Ok(vec![1.0; self.layout.sort_key.columns.len()]) };
         let samples = self.sample(&self.layout.sort_key.columns, Curve::SAMPLE_ROWS, true)?;
         Ok(samples.iter().enumerate().map(|(column, sample)| curve.skew(column, sample)).collect())
+    }
+
+    /// The fullest slice's rows over the mean, were the table distributed on a column.
+    pub fn skew_under(&self, column: usize) -> Result<f64> {
+        let sample = self.sample(&[column], Curve::SAMPLE_ROWS, true)?.remove(0);
+        let fullest = partition(&hash_array(&sample), self.layout.slices).iter().map(Vec::len).max().unwrap_or(0);
+        Ok((fullest * self.layout.slices) as f64 / sample.len().max(1) as f64)
+    }
+
+    /// Whether the rows loaded since the table was sorted lie, for the most part, above those before them.
+    pub fn only_grows(&self, column: usize) -> Result<bool> {
+        let (mut sorted, mut later) = (Zone::EMPTY, Vec::new());
+        for part in &self.contents.parts {
+            let zones = part.segment.block_infos(&self.layout.columns[column])?.into_iter().map(|block| block.zone);
+            if part.sorted { zones.for_each(|zone| sorted.include(&zone)) } else { later.extend(zones) }
+        }
+        Ok(later.iter().filter(|zone| zone.min >= sorted.max).count() * 2 > later.len())
     }
 
     /// The bytes that about `rows` rows of a column take under each of `encodings`.

@@ -93,7 +93,8 @@ impl CopyOptions<'_> {
             false => Quoting::None,
         };
         let time_format = |option| match self.get(option) {
-            None | Some("auto") => TimeFormat::Auto,
+            None => TimeFormat::Unambiguous { dashed_month_first: false },
+            Some("auto") => TimeFormat::Auto,
             Some("epochsecs") => TimeFormat::Epoch(1_000_000),
             Some("epochmillisecs") => TimeFormat::Epoch(1000),
             Some(pattern) => TimeFormat::Pattern(Arc::new(Pattern::for_copy(pattern))),
@@ -158,7 +159,7 @@ impl Context<'_> {
         if !options.has("noload") {
             return Ok(Outcome::command("COPY", self.append(&destination, rows)?));
         }
-        self.execute(false, |executor| executor.for_each(&rows.plan, &rows.outputs(), &|_| Ok(())))?;
+        self.execute(&rows.plan, |executor| executor.for_each(&rows.plan, &rows.outputs(), &|_| Ok(())))?;
         Ok(Outcome::command("COPY", 0))
     }
 }

@@ -1,15 +1,19 @@
-//! What the session's queries did, for `result.stats` and the system logs.
+//! What the session's queries did, for `result.stats`, the system logs and the advice.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use columnar::source::Placement;
-use executor::ScanReport;
+use executor::{Executor, ScanRows, SliceRows};
+use expr::{Column, Expr, Op};
+use plan::{Movement, Node, Plan};
 use sql::parse::Parsed;
 use sql::statement::Statement;
 
-const REMEMBERED_QUERIES: usize = 10_000;
+use crate::catalog::Id;
+
+const REMEMBERED_QUERIES: usize = 5000;
 const TEXT_CHARACTERS: usize = 4000;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -29,16 +33,54 @@ pub struct QueryStats {
 /// A scan's counts, without a hold on its table.
 pub(crate) struct ScanRecord {
     pub table: String,
+    pub table_id: Option<Id>,
     pub placement: Placement,
     pub files: u64,
     pub splits: u64,
     pub bytes: u64,
-    pub skipped_rows: u64,
-    pub scanned_rows: u64,
-    pub live_rows: u64,
-    pub kept_rows: u64,
+    pub skipped_blocks: u64,
+    pub rows: SliceRows<ScanRows>,
     pub shipped_rows: u64,
     pub shipped_bytes: u64,
+}
+
+impl ScanRecord {
+    pub fn is_external(&self) -> bool {
+        matches!(self.placement, Placement::External { .. })
+    }
+
+    pub fn total(&self) -> ScanRows {
+        self.rows.values().fold(ScanRows::default(), ScanRows::plus)
+    }
+}
+
+/// One operator of a query. A segment is the steps of one pipeline.
+pub(crate) struct StepRecord {
+    pub segment: usize,
+    pub step: usize,
+    pub label: &'static str,
+    pub rows: SliceRows,
+    pub width: usize,
+    /// Microseconds since 1970.
+    pub started_at: i64,
+    pub ended_at: i64,
+    pub scan: Option<ScanRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Use {
+    /// In a test that zone maps can answer.
+    Filter,
+    Join,
+    Group,
+}
+
+/// What one statement's plans did.
+#[derive(Default)]
+pub(crate) struct Profile {
+    pub steps: Vec<StepRecord>,
+    /// A hot table, the name of one of its columns, and how that was used.
+    pub uses: Vec<(Id, String, Use)>,
 }
 
 pub(crate) struct QueryRecord {
@@ -48,7 +90,7 @@ pub(crate) struct QueryRecord {
     pub started_at: i64,
     pub ended_at: i64,
     pub aborted: bool,
-    pub scans: Vec<ScanRecord>,
+    pub profile: Profile,
 }
 
 #[derive(Default)]
@@ -58,29 +100,145 @@ pub(crate) struct History {
     pub last_copy: Option<(usize, usize)>,
 }
 
-impl ScanRecord {
-    fn new(report: &Arc<ScanReport>) -> Self {
-        Self {
-            table: report.table.name().into(),
-            placement: report.table.placement(),
-            files: report.source.files.get(),
-            splits: report.source.splits.get(),
-            bytes: report.source.bytes.get(),
-            skipped_rows: report.source.skipped_rows.get(),
-            scanned_rows: report.scanned_rows.get(),
-            live_rows: report.live_rows.get(),
-            kept_rows: report.kept_rows.get(),
-            shipped_rows: report.shipped_rows.get(),
-            shipped_bytes: report.shipped_bytes.get(),
+struct Recorder<'a> {
+    profile: &'a mut Profile,
+    executor: &'a Executor<'a>,
+    clock: (Instant, i64),
+    /// The stored column that a plan's column is.
+    origins: HashMap<Column, (Id, String)>,
+    /// The shared plans that have been taken down.
+    shared: HashSet<*const Plan>,
+}
+
+impl Profile {
+    /// Takes down a plan that has run. `clock` is one moment in both its forms.
+    pub fn add(&mut self, plan: &Plan, executor: &Executor, clock: (Instant, i64)) {
+        let mut recorder = Recorder { profile: self, executor, clock, origins: HashMap::new(), shared: HashSet::new() };
+        recorder.visit(plan);
+        recorder.step(plan, "return", false);
+    }
+
+    pub fn scans(&self) -> impl Iterator<Item = (&StepRecord, &ScanRecord)> {
+        self.steps.iter().filter_map(|step| Some((step, step.scan.as_ref()?)))
+    }
+}
+
+impl Recorder<'_> {
+    fn step(&mut self, plan: &Plan, label: &'static str, starts_segment: bool) -> Option<&mut StepRecord> {
+        let report = self.executor.step_report(plan)?;
+        let (segment, step) =
+            self.profile.steps.last().map_or((0, 0), |last| {
+                if starts_segment { (last.segment + 1, 0) } else { (last.segment, last.step + 1) }
+            });
+        let [started_at, ended_at] =
+            [report.started, report.ended].map(|at| self.clock.1 + (at - self.clock.0).as_micros() as i64);
+        self.profile.steps.push(StepRecord {
+            segment,
+            step,
+            label,
+            rows: report.rows,
+            width: plan.width(),
+            started_at,
+            ended_at,
+            scan: None,
+        });
+        self.profile.steps.last_mut()
+    }
+
+    fn note_use(&mut self, value: &Expr, kind: Use) {
+        let origin = value.padded().as_column().and_then(|column| self.origins.get(column));
+        self.profile.uses.extend(origin.map(|(table, name)| (*table, name.clone(), kind)));
+    }
+
+    fn visit(&mut self, plan: &Plan) {
+        let label = match &plan.node {
+            Node::Scan(scan) => return self.scan(plan, scan),
+            Node::Join(join) => return self.join(plan, join),
+            Node::Shared(shared, _) if self.shared.insert(Arc::as_ptr(shared)) => return self.visit(shared),
+            Node::Aggregate(_) => "aggr",
+            Node::Sort(..) => "sort",
+            Node::Window(_) => "window",
+            Node::Limit { .. } => "limit",
+            _ => "",
+        };
+        plan.inputs.iter().for_each(|input| self.visit(input));
+        match &plan.node {
+            Node::Aggregate(aggregate) => aggregate.keys.iter().for_each(|(_, key)| self.note_use(key, Use::Group)),
+            Node::Project(definitions) => {
+                let renamed = definitions.iter().filter_map(|(column, value)| {
+                    Some((column.clone(), self.origins.get(value.as_column()?)?.clone()))
+                });
+                self.origins.extend(renamed.collect::<Vec<_>>());
+            }
+            _ => {}
+        }
+        if !label.is_empty() {
+            self.step(plan, label, true);
         }
     }
 
-    pub fn is_external(&self) -> bool {
-        matches!(self.placement, Placement::External { .. })
+    fn scan(&mut self, plan: &Plan, scan: &plan::Scan) {
+        if let Some(table) = scan.table.id() {
+            self.origins.extend(
+                scan.columns
+                    .iter()
+                    .map(|(column, index)| (column.clone(), (table, scan.table.fields()[*index].name.clone()))),
+            );
+        }
+        for filter in scan.filters.iter().filter(|filter| !matches!(filter.op, Op::JoinKeys(_))) {
+            if let [column] = filter.columns().as_slice()
+                && expr::ZonePruner::new(std::slice::from_ref(filter), std::slice::from_ref(column)).is_some()
+            {
+                self.note_use(&column.expr(), Use::Filter);
+            }
+        }
+        let Some((report, step)) = self.executor.scan_report(plan).zip(self.step(plan, "scan", true)) else { return };
+        step.scan = Some(ScanRecord {
+            table: scan.table.name().into(),
+            table_id: scan.table.id(),
+            placement: scan.table.placement(),
+            files: report.source.files.get(),
+            splits: report.source.splits.get(),
+            bytes: report.source.bytes.get(),
+            skipped_blocks: report.source.skipped_blocks.get(),
+            rows: report.rows.lock().clone(),
+            shipped_rows: report.shipped_rows.get(),
+            shipped_bytes: report.shipped_bytes.get(),
+        });
     }
 
-    pub fn is_hot(&self) -> bool {
-        !self.is_external() && self.placement != Placement::Leader
+    fn join(&mut self, plan: &Plan, join: &plan::Join) {
+        let [left, right] = [&plan.inputs[0], &plan.inputs[1]];
+        let keys = join.split(&left.columns(), &right.columns()).0;
+        self.visit(right);
+        match join.movement {
+            Movement::Broadcast => self.step(right, "bcast", false),
+            Movement::Rehash { right: true, .. } => self.step(right, "dist", false),
+            _ => None,
+        };
+        let merges = matches!(join.movement, Movement::Collocated { merge: true, .. });
+        if !merges && !keys.is_empty() {
+            self.step(right, "hash", false);
+        }
+        self.visit(left);
+        if let Movement::Rehash { left: true, .. } = join.movement {
+            self.step(left, "dist", false);
+        }
+        self.step(
+            plan,
+            if merges {
+                "mjoin"
+            } else if keys.is_empty() {
+                "nloop"
+            } else {
+                "hjoin"
+            },
+            false,
+        );
+        // A join with a small table gains nothing from a distribution key.
+        if self.executor.step_report(right).is_some_and(|report| report.total_rows() >= 10_000) {
+            keys.iter().flat_map(|key| [&key.left, &key.right]).for_each(|side| self.note_use(side, Use::Join));
+        }
     }
 }
 
@@ -96,24 +254,24 @@ impl History {
         label: &str,
         started_at: i64,
         rows: Option<usize>,
-        scans: &[Arc<ScanReport>],
+        profile: Profile,
     ) -> QueryStats {
         let id = self.last_id().unwrap_or(0) + 1;
         if let (Statement::Copy(_), Some(rows)) = (&parsed.statement, rows) {
             self.last_copy = Some((id, rows));
         }
-        let scans: Vec<_> = scans.iter().map(ScanRecord::new).collect();
-        let external = |count: fn(&ScanRecord) -> u64| scans.iter().filter(|scan| scan.is_external()).map(count).sum();
+        let scans = || profile.scans().map(|(_, scan)| scan);
+        let external = |count: fn(&ScanRecord) -> u64| scans().filter(|scan| scan.is_external()).map(count).sum();
         let stats = QueryStats {
             query_id: id,
             elapsed: Duration::ZERO,
             files: external(|scan| scan.files),
             splits: external(|scan| scan.splits),
-            s3_scanned_rows: external(|scan| scan.scanned_rows),
+            s3_scanned_rows: external(|scan| scan.total().scanned),
             s3_scanned_bytes: external(|scan| scan.bytes),
             s3_returned_rows: external(|scan| scan.shipped_rows),
             s3_returned_bytes: external(|scan| scan.shipped_bytes),
-            hot_scanned_rows: scans.iter().filter(|scan| scan.is_hot()).map(|scan| scan.scanned_rows).sum(),
+            hot_scanned_rows: scans().filter(|scan| scan.table_id.is_some()).map(|scan| scan.total().scanned).sum(),
         };
         if self.queries.len() == REMEMBERED_QUERIES {
             self.queries.pop_front();
@@ -126,7 +284,7 @@ impl History {
             started_at,
             ended_at,
             aborted: rows.is_none(),
-            scans,
+            profile,
         });
         stats
     }

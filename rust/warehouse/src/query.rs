@@ -65,25 +65,40 @@ impl Outcome {
     }
 }
 
+fn actual(executor: &Executor, plan: &Plan) -> Option<planner::Actual> {
+    let (step, scan) = (executor.step_report(plan)?, executor.scan_report(plan));
+    Some(planner::Actual {
+        rows: step.total_rows(),
+        time: step.ended - step.started,
+        blocks_read: scan.as_ref().map_or(0, |scan| scan.rows.lock().values().map(|rows| rows.blocks).sum()),
+        blocks_skipped: scan.as_ref().map_or(0, |scan| scan.source.skipped_blocks.get()),
+        shipped_rows: scan.map_or(0, |scan| scan.shipped_rows.get()),
+    })
+}
+
 impl Context<'_> {
     pub fn bind<T>(&self, bind: impl FnOnce(&mut Binder) -> Result<T>) -> Result<T> {
         bind(&mut Binder::new(&Resolver::new(self), self.parameters))
     }
 
     pub fn optimize(&self, plan: Plan, outputs: &[Column]) -> Result<Plan> {
-        planner::optimize(plan, outputs, self.settings.planning())
+        planner::optimize(
+            plan,
+            outputs,
+            self.settings.planning(self.environment.nodes * self.environment.slices_per_node),
+        )
     }
 
-    /// Gives `job` an executor, and keeps what its scans counted, whether or not it succeeds.
-    pub fn execute<T>(&mut self, count_rows: bool, job: impl FnOnce(&Executor) -> Result<T>) -> Result<T> {
-        let stock = Stock { oracle: self.settings.planning().plain };
+    /// Gives `job` an executor for a plan, and keeps what that counted, whether or not it succeeds.
+    pub fn execute<T>(&mut self, plan: &Plan, job: impl FnOnce(&Executor) -> Result<T>) -> Result<T> {
+        let stock = Stock { oracle: self.settings.is_on("slicehouse_stock_operators") };
         let limits = Limits {
             memory: self.environment.memory,
             timeout: self.settings.timeout().map(|limit| (self.started, limit)),
         };
-        let executor = Executor::new(self.environment.workers, limits, &stock, count_rows);
+        let executor = Executor::new(self.environment.workers, limits, &stock);
         let outcome = job(&executor);
-        self.scans.extend(executor.scan_reports());
+        self.profile.add(plan, &executor, (self.started, self.started_at));
         outcome
     }
 
@@ -91,7 +106,7 @@ impl Context<'_> {
         let relation = self.bind(|binder| binder.query(query))?;
         let (fields, outputs) = (relation.fields(), relation.outputs());
         let (plan, schema) = (self.optimize(relation.plan, &outputs)?, schema_of(&fields));
-        let batches = self.execute(false, |executor| {
+        let batches = self.execute(&plan, |executor| {
             executor.collect(&plan, &outputs, |batch| record_batch(&batch, &fields, &schema))
         })?;
         Ok(Outcome {
@@ -121,9 +136,9 @@ impl Context<'_> {
             _ => bail!(Programming, "EXPLAIN takes SELECT, CREATE TABLE AS, INSERT, UPDATE, DELETE or MERGE"),
         };
         let plan = self.optimize(plan, &outputs)?;
-        let lines = self.execute(analyze, |executor| {
+        let lines = self.execute(&plan, |executor| {
             analyze.then(|| executor.for_each(&plan, &outputs, &|_| Ok(()))).transpose()?;
-            planner::explain(&plan, &|node| executor.actual_rows(node))
+            planner::explain(&plan, &|node| actual(executor, node))
         })?;
         Outcome::table(
             "EXPLAIN",

@@ -138,13 +138,18 @@ impl<'a> Resolver<'a> {
         let relation = match &object.definition.kind {
             Kind::View(view) => self.view(object.name(), view)?,
             Kind::ExternalTable(external) => {
-                let mut relation = Relation::scan(Arc::new(self.context.external_table(object, external)?));
+                let mut relation = self.scan(Arc::new(self.context.external_table(object, external)?));
                 relation.hidden.retain(|_| self.context.settings.is_on("spectrum_enable_pseudo_columns"));
                 relation
             }
-            _ => Relation::scan(object.hot()?.1.clone()),
+            _ => self.scan(object.hot()?.1.clone()),
         };
         Ok(Relation { schema: Some(schema), ..relation })
+    }
+
+    fn scan(&self, table: Arc<dyn columnar::source::Table>) -> Relation {
+        self.context.reads_data.set(true);
+        Relation::scan(table)
     }
 
     fn view(&self, name: &str, view: &ViewDefinition) -> Result<Relation> {
@@ -199,7 +204,7 @@ impl Catalog for Resolver<'_> {
             return self.bound(binding);
         }
         match (context.environment.frames.get(last).filter(|_| schema.is_none()), &self.mode) {
-            (Some(frame), Mode::Current) => return Ok(Relation::scan(frame.clone())),
+            (Some(frame), Mode::Current) => return Ok(self.scan(frame.clone())),
             (Some(_), Mode::Recording(_)) => {
                 bail!(Programming, "a view cannot read the registered data \"{last}\"; copy it with CREATE TABLE AS")
             }
@@ -241,7 +246,7 @@ impl Catalog for Resolver<'_> {
 
     fn files(&self, location: &str) -> Result<Relation> {
         let fold_names = !self.context.settings.is_on("enable_case_sensitive_identifier");
-        Ok(Relation::scan(Arc::new(ExternalTable::infer(&self.context.environment.lake, location, fold_names)?)))
+        Ok(self.scan(Arc::new(ExternalTable::infer(&self.context.environment.lake, location, fold_names)?)))
     }
 
     fn session_value(&self, function: &str, args: &[Expr]) -> Result<Option<Expr>> {

@@ -285,7 +285,8 @@ impl Session {
             started: Instant::now(),
             started_at,
             transaction_started_at: self.block.as_ref().map_or(started_at, |block| block.started_at),
-            scans: Vec::new(),
+            profile: Default::default(),
+            reads_data: false.into(),
         };
         let outcome = context.run(parsed)?;
         if self.read_only && transaction.has_changes() {

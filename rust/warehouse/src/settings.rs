@@ -120,12 +120,12 @@ impl Settings {
         Some(Duration::from_millis(self.number("statement_timeout") as u64)).filter(|limit| !limit.is_zero())
     }
 
-    pub fn planning(&self) -> planner::Options {
+    pub fn planning(&self, slices: usize) -> planner::Options {
         let pushdown = match self.value("spectrum_pushdown") {
             "redshift" => Pushdown::Redshift,
             "none" => Pushdown::None,
             _ => Pushdown::Full,
         };
-        planner::Options { pushdown, plain: self.is_on("slicehouse_stock_operators") }
+        planner::Options { pushdown, slices, plain: self.is_on("slicehouse_stock_operators") }
     }
 }

@@ -1,16 +1,14 @@
 //! Hands each statement to the module that knows it.
 
-use std::sync::Arc;
 use std::time::Instant;
 
 use columnar::{Field, Result, SqlType, bail};
-use executor::ScanReport;
 use expr::Expr;
 use sql::parse::Parsed;
 use sql::statement::Statement;
 
 use crate::Outcome;
-use crate::history::History;
+use crate::history::{History, Profile};
 use crate::session::Environment;
 use crate::settings::Settings;
 use crate::transaction::Transaction;
@@ -29,7 +27,9 @@ pub(crate) struct Context<'a> {
     /// Microseconds since 1970.
     pub started_at: i64,
     pub transaction_started_at: i64,
-    pub scans: Vec<Arc<ScanReport>>,
+    pub profile: Profile,
+    /// Whether it names anything but system views.
+    pub reads_data: std::cell::Cell<bool>,
 }
 
 #[derive(PartialEq, Eq)]
@@ -56,15 +56,18 @@ impl Context<'_> {
         let is_query = match &parsed.statement {
             CreateTable(create) => create.query.is_some(),
             // Looking at the history is not part of it, so that pg_last_query_id() can be asked twice.
-            Query(_) | Explain { analyze: true, .. } => {
-                self.scans.iter().any(|scan| !crate::system::is_view(scan.table.name()))
-            }
+            Query(_) | Explain { analyze: true, .. } => self.reads_data.get(),
             statement => matches!(statement, Insert(_) | Change(_) | Copy(_)),
         };
         if is_query {
             let rows = outcome.as_ref().ok().map(|outcome| outcome.rows);
-            let stats =
-                self.history.record(parsed, self.settings.value("query_group"), self.started_at, rows, &self.scans);
+            let stats = self.history.record(
+                parsed,
+                self.settings.value("query_group"),
+                self.started_at,
+                rows,
+                std::mem::take(&mut self.profile),
+            );
             outcome.iter_mut().for_each(|outcome| outcome.stats = stats);
         }
         outcome

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use columnar::{Result, bail};
 use storage::Contents;
 
-use crate::catalog::{Definition, Id, Object, Objects, ReadLock, Snapshot, Store};
+use crate::catalog::{Binding, Definition, Id, Object, Objects, ReadLock, Snapshot, Store};
 
 /// Ids below this are Redshift's own.
 const FIRST_ID: Id = 100_000;
@@ -142,8 +142,12 @@ fn first_broken(objects: &Objects) -> Option<&Arc<Object>> {
     let mut names = BTreeSet::new();
     objects.values().find(|object| {
         let definition = &object.definition;
-        let mut needed =
-            definition.schema.into_iter().chain(definition.bindings().iter().map(|binding| binding.object));
-        !names.insert((definition.schema, &definition.name)) || needed.any(|id| !objects.contains_key(&id))
+        let holds = |binding: &Binding| {
+            objects.get(&binding.object).is_some_and(|bound| {
+                binding.used.iter().all(|id| bound.definition.columns().iter().any(|column| column.id == *id))
+            })
+        };
+        let has_schema = definition.schema.is_none_or(|schema| objects.contains_key(&schema));
+        !(names.insert((definition.schema, &definition.name)) && has_schema && definition.bindings().iter().all(holds))
     })
 }

@@ -46,7 +46,15 @@ impl Context<'_> {
             };
             let contents =
                 table.vacuum(kind, threshold.unwrap_or(DEFAULT_THRESHOLD) as usize, &self.load_settings(&object)?)?;
-            self.transaction.refill(&object, contents);
+            // Leaving an untouched table alone spares other transactions a conflict.
+            if !contents.parts.iter().map(|part| &part.segment.id).eq(table
+                .contents
+                .parts
+                .iter()
+                .map(|part| &part.segment.id))
+            {
+                self.transaction.refill(&object, contents);
+            }
         }
         Ok(())
     }

@@ -102,7 +102,7 @@ impl Context<'_> {
     ) -> Result<Arc<Object>> {
         let (mut table, old) = (object.hot()?.0.clone(), object.hot()?.1);
         change(&mut table)?;
-        let (before, after) = (&old.layout, Arc::new(table.layout(object.name(), old.layout.slices)));
+        let (before, after) = (&old.layout, Arc::new(table.layout(object.id, object.name(), old.layout.slices)));
         let same_encodings = before.columns.iter().zip(&after.columns).all(|(a, b)| a.encoding == b.encoding);
         let unchanged =
             same_encodings && before.distribution == after.distribution && before.sort_key == after.sort_key;
@@ -158,7 +158,7 @@ impl Context<'_> {
         let push = |batch| {
             prepare(batch).and_then(|batch| destination.check_not_null(&batch).and_then(|()| loader.push(&batch)))
         };
-        self.execute(false, |executor| executor.for_each(plan, outputs, &push))?;
+        self.execute(plan, |executor| executor.for_each(plan, outputs, &push))?;
         loader.finish()
     }
 

@@ -1,6 +1,7 @@
 //! Aggregates that keep a fixed state per group.
 
 use arrow::buffer::NullBuffer;
+use columnar::moments::Moments;
 use columnar::select::gather;
 use columnar::{Array, Layout, Result, SqlType, Strings, Vector, float_order};
 use expr::decimal::out_of_range;
@@ -278,50 +279,47 @@ impl Accumulator for TextExtreme {
     }
 }
 
-/// Keeps the count, the mean and the sum of squared deviations, which unlike a sum of squares does not cancel.
 struct Variance {
-    moments: Vec<[f64; 3]>,
+    moments: Vec<Moments>,
     sample: bool,
 }
 
 impl Variance {
-    #[inline]
-    fn add(&mut self, id: u32, [count, mean, squares]: [f64; 3]) {
-        let own = &mut self.moments[id as usize];
-        let (total, distance) = (own[0] + count, mean - own[1]);
-        let step = distance * count / total.max(1.0);
-        *own = [total, own[1] + step, own[2] + squares + distance * step * own[0]];
+    fn add(&mut self, ids: &[u32], groups: usize, moments: impl Iterator<Item = Moments>) {
+        self.moments.resize(groups, Moments::default());
+        ids.iter()
+            .zip(moments)
+            .for_each(|(&id, more)| self.moments[id as usize] = self.moments[id as usize].merged(more));
     }
 }
 
 impl Accumulator for Variance {
     fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
-        self.moments.resize(groups.count, [0.0; 3]);
         without_nulls(groups.ids, values.expect("only COUNT has no argument"), |ids, values| {
-            ids.iter().zip(values.flat().floats()).for_each(|(&id, &value)| self.add(id, [1.0, value, 0.0]));
+            self.add(ids, groups.count, values.flat().floats().iter().copied().map(Moments::of));
         });
         Ok(())
     }
 
     fn merge(&mut self, groups: Groups, state: &[Array]) -> Result<()> {
-        self.moments.resize(groups.count, [0.0; 3]);
-        groups
-            .ids
-            .iter()
-            .enumerate()
-            .for_each(|(row, &id)| self.add(id, [0, 1, 2].map(|moment| state[moment].floats()[row])));
+        self.add(
+            groups.ids,
+            groups.count,
+            (0..groups.ids.len()).map(|row| Moments([0, 1, 2].map(|moment| state[moment].floats()[row]))),
+        );
         Ok(())
     }
 
     fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
-        self.moments.resize(groups, [0.0; 3]);
-        (0..3).map(|moment| self.moments.iter().map(|moments| moments[moment]).collect::<Vec<_>>().into()).collect()
+        self.moments.resize(groups, Moments::default());
+        (0..3).map(|moment| self.moments.iter().map(|moments| moments.0[moment]).collect::<Vec<_>>().into()).collect()
     }
 
     fn finish(mut self: Box<Self>, groups: usize) -> Result<Array> {
-        self.moments.resize(groups, [0.0; 3]);
-        let divisor = |moments: &[f64; 3]| moments[0] - f64::from(self.sample);
-        let variances: Vec<f64> = self.moments.iter().map(|moments| moments[2] / divisor(moments).max(1.0)).collect();
-        Ok(Array::from(variances).with_nulls(Some(self.moments.iter().map(|moments| divisor(moments) > 0.0).collect())))
+        self.moments.resize(groups, Moments::default());
+        Ok(Array::from_values(
+            Layout::Float,
+            &self.moments.iter().map(|moments| moments.variance(self.sample).into()).collect::<Vec<_>>(),
+        ))
     }
 }

@@ -1,6 +1,7 @@
 //! Hash joins. The right input is collected and indexed; the left streams past it.
 
 mod probe;
+mod sorted;
 mod table;
 
 use std::sync::Arc;
@@ -50,7 +51,7 @@ impl Executor<'_> {
             (!others.is_empty()).then(|| Evaluator::new(&Expr::all(others.iter().cloned()), &tested)).transpose()?;
         let key_values = Projection::new(keys.iter().map(|key| key.left.padded()), &left_columns)?;
         let probe = Probe::new(
-            join.kind.clone(),
+            join,
             tables.clone(),
             key_values,
             residual.map(|residual| (residual, sides(&tested))),
@@ -82,7 +83,7 @@ impl Executor<'_> {
         let (rehashed, slices) = match join.movement {
             Movement::Broadcast | Movement::Replicated => (None, 1),
             Movement::Collocated { slices, .. } => (None, slices),
-            Movement::RehashRight { key, slices } => (Some(key_positions[key]), slices),
+            Movement::Rehash { key, slices, right, .. } => (right.then(|| key_positions[key]), slices),
         };
         let spread = |batch: Batch| {
             Ok(rehashed.map_or_else(
@@ -105,7 +106,7 @@ impl Executor<'_> {
             self.join_keys.lock().insert(slot, Arc::new(ValueSet::new(&values)));
         }
         let table = |batches: Vec<Batch>| {
-            Ok(JoinTable::new(self.concat(&batches, &columns)?, kept.len(), keys, &key_positions, &join.kind))
+            Ok(JoinTable::new(self.concat(&batches, &columns)?, kept.len(), keys, &key_positions, join))
         };
         self.workers.for_rows(rows).map(parts, table)
     }

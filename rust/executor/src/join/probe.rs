@@ -1,10 +1,11 @@
 use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
+use columnar::hash::{hash_vector, partition};
 use columnar::select::{gather, positions};
 use columnar::{ABSENT, BLOCK_ROWS, Batch, Result, Vector, bail};
 use expr::Evaluator;
-use plan::JoinKind;
+use plan::{Join, JoinKind, Movement};
 
 use super::table::JoinTable;
 use crate::keys::KeyCache;
@@ -26,6 +27,8 @@ pub(super) struct Probe {
     /// One per table.
     caches: Vec<KeyCache>,
     keys: Projection,
+    /// The key by whose hash left rows choose their table, if their slice does not.
+    rehashed_key: Option<usize>,
     /// The conditions that are not keys, and the columns that they read.
     residual: Option<(Evaluator, Vec<Side>)>,
     outputs: Vec<Side>,
@@ -56,13 +59,35 @@ struct Matching<'a> {
 
 impl Probe {
     pub fn new(
-        kind: JoinKind,
+        join: &Join,
         tables: Arc<[JoinTable]>,
         keys: Projection,
         residual: Option<(Evaluator, Vec<Side>)>,
         outputs: Vec<Side>,
     ) -> Self {
-        Self { kind, caches: vec![KeyCache::default(); tables.len()], tables, keys, residual, outputs }
+        let rehashed_key = if let Movement::Rehash { key, left: true, .. } = join.movement { Some(key) } else { None };
+        Self {
+            kind: join.kind.clone(),
+            caches: vec![KeyCache::default(); tables.len()],
+            tables,
+            keys,
+            rehashed_key,
+            residual,
+            outputs,
+        }
+    }
+
+    fn probe(&mut self, batch: &Batch, keys: &[Vector], part: usize, emit: &mut Emit) -> Result<bool> {
+        let tables = self.tables.clone();
+        let ids = tables[part].find(keys, batch.rows, &mut self.caches[part]);
+        let reports_left = self.kind.keeps_unmatched_left() || self.kind == JoinKind::Semi;
+        let mut matching = Matching {
+            left_matched: vec![false; if reports_left { batch.rows } else { 0 }],
+            probe: self,
+            table: &tables[part],
+            batch,
+        };
+        Ok(matching.candidates(ids, emit)? && matching.left_rows(emit)?)
     }
 }
 
@@ -72,16 +97,16 @@ impl Step for Probe {
     }
 
     fn push(&mut self, batch: Batch, slice: usize, emit: &mut Emit) -> Result<bool> {
-        let (tables, part) = (self.tables.clone(), slice % self.tables.len());
-        let ids = tables[part].index.find(&self.keys.evaluate(&batch)?, batch.rows, &mut self.caches[part]);
-        let reports_left = self.kind.keeps_unmatched_left() || self.kind == JoinKind::Semi;
-        let mut matching = Matching {
-            left_matched: vec![false; if reports_left { batch.rows } else { 0 }],
-            probe: self,
-            table: &tables[part],
-            batch: &batch,
+        let keys = Batch { columns: self.keys.evaluate(&batch)?, rows: batch.rows };
+        let Some(key) = self.rehashed_key else {
+            return self.probe(&batch, &keys.columns, slice % self.tables.len(), emit);
         };
-        Ok(matching.candidates(ids, emit)? && matching.left_rows(emit)?)
+        for (part, rows) in partition(&hash_vector(&keys.columns[key]), self.tables.len()).iter().enumerate() {
+            if !rows.is_empty() && !self.probe(&batch.take(rows), &keys.take(rows).columns, part, emit)? {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 }
 

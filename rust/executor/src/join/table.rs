@@ -1,9 +1,10 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use columnar::{ABSENT, Batch, Dictionary};
-use plan::{JoinKey, JoinKind};
+use columnar::{ABSENT, Batch, Dictionary, Vector};
+use plan::{Join, JoinKey, Movement};
 
+use super::sorted::SortedKeys;
 use crate::keys::{KeyCache, KeyIndex};
 
 /// The hashed side of a join. Its columns are dictionaries, so a match is just a row number, and work further up
@@ -12,11 +13,16 @@ pub(super) struct JoinTable {
     pub rows: usize,
     /// If the join pads left rows, each ends with a NULL, at position `rows`.
     pub columns: Vec<Arc<Dictionary>>,
-    pub index: KeyIndex,
+    index: Index,
     /// The rows of key `id` are `rows[starts[id]..starts[id + 1]]`. `None` if each key is one row's, with its number.
     pub lists: Option<Lists>,
     /// Empty unless the join reports on right rows.
     matched: Vec<AtomicBool>,
+}
+
+enum Index {
+    Hashed(KeyIndex),
+    Sorted(SortedKeys),
 }
 
 pub(super) struct Lists {
@@ -25,14 +31,22 @@ pub(super) struct Lists {
 }
 
 impl JoinTable {
-    pub fn new(batch: Batch, kept: usize, keys: &[JoinKey], key_positions: &[usize], kind: &JoinKind) -> Self {
-        // Either side may ask for blanks to be ignored: a CHAR has none of its own.
-        let mut index = KeyIndex::new(
-            keys.iter().map(|key| if key.left.op == expr::Op::Unpadded { &key.left } else { &key.right }),
-        );
+    pub fn new(batch: Batch, kept: usize, keys: &[JoinKey], key_positions: &[usize], join: &Join) -> Self {
+        let kind = &join.kind;
         let key_values = batch.project(key_positions).columns;
-        let mut ids = index.insert(&key_values, batch.rows, &mut KeyCache::default());
-        let mut unique = index.len() == batch.rows;
+        let (index, mut ids) = if let Movement::Collocated { merge: true, .. } = join.movement {
+            let (sorted, ids) = SortedKeys::new(key_values[0].entries());
+            (Index::Sorted(sorted), ids)
+        } else {
+            // Either side may ask for blanks to be ignored: a CHAR has none of its own.
+            let mut index = KeyIndex::new(
+                keys.iter().map(|key| if key.left.op == expr::Op::Unpadded { &key.left } else { &key.right }),
+            );
+            let ids = index.insert(&key_values, batch.rows, &mut KeyCache::default());
+            (Index::Hashed(index), ids)
+        };
+        let distinct = ids.iter().filter(|&&id| id != ABSENT).max().map_or(0, |&last| last as usize + 1);
+        let mut unique = ids.iter().zip(0..).all(|(&id, row)| id == row);
         for nulls in keys
             .iter()
             .zip(&key_values)
@@ -43,16 +57,23 @@ impl JoinTable {
             unique = false;
         }
         let pads = kind.keeps_unmatched_left() && kind.yields_right();
-        let column = |values: &columnar::Vector| {
-            Dictionary::new(if pads { values.flat().with_null_entry() } else { values.flat() })
-        };
+        let column =
+            |values: &Vector| Dictionary::new(if pads { values.flat().with_null_entry() } else { values.flat() });
         let flags = if kind.keeps_unmatched_right() || !kind.yields_left() { batch.rows } else { 0 };
         Self {
             rows: batch.rows,
             columns: batch.columns[..kept].iter().map(column).collect(),
-            lists: (!unique).then(|| Lists::new(&ids, index.len())),
+            lists: (!unique).then(|| Lists::new(&ids, distinct)),
             index,
             matched: (0..flags).map(|_| AtomicBool::new(false)).collect(),
+        }
+    }
+
+    /// Each row's key id, or [`ABSENT`].
+    pub fn find(&self, keys: &[Vector], rows: usize, cache: &mut KeyCache) -> Vec<u32> {
+        match &self.index {
+            Index::Hashed(index) => index.find(keys, rows, cache),
+            Index::Sorted(sorted) => sorted.find(&keys[0].flat()),
         }
     }
 

@@ -10,6 +10,9 @@ use crate::{Comparison, Expr};
 
 pub(super) fn bind(call: Call) -> Result<Bound> {
     Ok(Bound::Call(match (&*call.name, call.args.as_slice()) {
+        ("nullif" | "decode", [operand, rest @ ..]) if operand.is_volatile() => {
+            crate::coerce::reusing(operand.clone(), |operand| super::call(&call.name, [&[operand], rest].concat()))?
+        }
         ("coalesce" | "nvl" | "isnull", [_, ..]) => Expr::coalesce(unify(call.args, "COALESCE")?),
         ("nvl2", [tested, present, absent]) => {
             let branches = vec![(tested.clone().is_not_null(), present.clone())];
@@ -32,7 +35,12 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
         }
         (name @ ("greatest" | "least"), [_, ..]) => {
             let comparison = if name == "greatest" { Comparison::Gt } else { Comparison::Lt };
-            extreme(unify(call.args.clone(), &name.to_uppercase())?, comparison, name)
+            let args = unify(call.args.clone(), &name.to_uppercase())?;
+            if args.iter().any(|arg| arg.caseless) {
+                without_fold(extreme(args.into_iter().map(with_fold).collect::<Result<_>>()?, comparison, name))?
+            } else {
+                extreme(args, comparison, name)
+            }
         }
         ("collate", [text, _]) if text.ty.is_text() => {
             let caseless = match call.constant_text(1)?.to_ascii_lowercase().as_str() {
@@ -44,6 +52,22 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
         }
         _ => return Ok(Bound::Other(call)),
     }))
+}
+
+/// Text behind its own lower case, so that it sorts without regard to case and can be had back.
+pub fn with_fold(text: Expr) -> Result<Expr> {
+    let ty = text.ty;
+    Ok(Call::new("fold", vec![super::call("lower", vec![text.clone()])?, text]).never_fails().texts(ty, |row, out| {
+        out.extend([row.text(0), "\0", row.text(1)]);
+        Ok(())
+    }))
+}
+
+/// The inverse of [`with_fold`].
+pub fn without_fold(folded: Expr) -> Result<Expr> {
+    Ok(Call::new("unfold", vec![folded])
+        .never_fails()
+        .substrings(|row| Ok(row.text(0).split_once('\0').map_or("", |(_, text)| text))))
 }
 
 /// GREATEST or LEAST, which skip NULLs.

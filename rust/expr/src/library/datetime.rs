@@ -21,7 +21,7 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         "dateadd" | "date_add" => add(call)?,
         "date_trunc" => truncate(call)?,
         "extract" => extract(call, false)?,
-        "date_part" | "pgdate_part" => extract(call, true)?,
+        "date_part" | "datepart" | "pgdate_part" => extract(call, true)?,
         "date_part_year" => call.takes(&[Date])?.ints(Integer, |row| Ok(Civil::from_days(row.int(0)).year)),
         "add_months" => call.takes(&[Timestamp, BigInt])?.ints(Timestamp, |row| {
             shift_months(row.int(0), row.int(1), |from, month| match month.days_in_month() {

@@ -25,6 +25,10 @@ pub enum MatchKind {
 /// Whether `text` matches `pattern`. A CHAR is matched with its padding.
 pub fn text_match(text: Expr, kind: MatchKind, pattern: Expr, escape: Option<char>) -> Result<Expr> {
     let width = if let SqlType::Char(width) = text.ty { width as usize } else { 0 };
+    if kind == MatchKind::Similar && (text.caseless || pattern.caseless) {
+        let lower = |arg: Expr| super::call("lower", vec![arg]).map(|lower| Expr { caseless: false, ..lower });
+        return text_match(lower(text)?, kind, lower(pattern)?, escape);
+    }
     let kind = match kind {
         MatchKind::Like if text.caseless || pattern.caseless => MatchKind::Ilike,
         MatchKind::Posix if text.caseless || pattern.caseless => MatchKind::PosixCaseless,
@@ -136,12 +140,39 @@ fn regex_failed(cause: fancy_regex::Error) -> columnar::Error {
     error!(Data, "regular expression failed: {cause}")
 }
 
+/// Escapes what is plain in a POSIX bracket expression but has a meaning to the regex crate.
+fn from_posix(pattern: &str) -> String {
+    let mut out = String::new();
+    // How many members the open bracket expression has so far.
+    let mut members: Option<usize> = None;
+    let mut rest = pattern;
+    while let Some(letter) = rest.chars().next() {
+        let class_end = rest.strip_prefix("[:").and_then(|name| name.find(":]")).filter(|_| members.is_some());
+        let length = match letter {
+            '\\' => 1 + rest[1..].chars().next().map_or(0, char::len_utf8),
+            '[' if members.is_none() && rest.starts_with("[^") => 2,
+            _ => class_end.map_or(letter.len_utf8(), |end| end + 4),
+        };
+        let token = rest.split_at(length).0;
+        rest = &rest[length..];
+        let plain = members.is_some_and(|count| {
+            matches!(token, "[" | "&" | "~") || token == "]" && count == 0 || token == "-" && out.ends_with('-')
+        });
+        out.extend([if plain { "\\" } else { "" }, if token == "\\y" { "\\b" } else { token }]);
+        members = match members {
+            None => token.starts_with('[').then_some(0),
+            Some(count) => (plain || token != "]").then_some(count + 1),
+        };
+    }
+    out
+}
+
 fn regex(pattern: &str, flags: &str) -> Result<Regex> {
     if let Some(flag) = flags.chars().find(|&flag| !"cipe".contains(flag)) {
         bail!(Data, "invalid regular expression flag \"{flag}\"; use c, i, p or e");
     }
     let caseless = flags.chars().rfind(|&flag| flag == 'c' || flag == 'i') == Some('i');
-    Regex::new(&format!("(?s{}){pattern}", if caseless { "i" } else { "" }))
+    Regex::new(&format!("(?s{}){}", if caseless { "i" } else { "" }, from_posix(pattern)))
         .map_err(|cause| error!(Data, "invalid regular expression \"{pattern}\": {cause}"))
 }
 
@@ -154,7 +185,10 @@ struct Search {
 impl Search {
     fn new(call: &Call, flags_at: usize) -> Result<Self> {
         let flags = if flags_at < call.args.len() { call.constant_text(flags_at)? } else { "" };
-        Ok(Self { flags: flags.into(), regexes: Compiled::new() })
+        Ok(Self {
+            flags: format!("{}{flags}", if call.args.iter().any(|arg| arg.caseless) { "i" } else { "" }),
+            regexes: Compiled::new(),
+        })
     }
 
     /// Gives `job` the regex, and the byte at which the search starts.

@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 use crate::Expr;
 use crate::function::Call;
+pub use conditional::{with_fold, without_fold};
 pub use matching::{MatchKind, text_match};
 
 /// A family binds the calls that it knows, and hands the others back.

@@ -11,13 +11,17 @@ use crate::text::format::put;
 const TEXT: SqlType = SqlType::TEXT;
 const BYTES: SqlType = SqlType::Varbyte(SqlType::MAX_VARBYTE);
 
-pub(super) fn bind(call: Call) -> Result<Bound> {
+pub(super) fn bind(mut call: Call) -> Result<Bound> {
     let name = call.name.clone();
+    let caseless = call.args.iter().any(|arg| arg.caseless);
+    if caseless && ["strpos", "position", "charindex"].contains(&&*name) {
+        call.args = call.args.into_iter().map(|arg| super::call("lower", vec![arg])).collect::<Result<_>>()?;
+    }
     let binary = matches!(call.ty(0), Ok(SqlType::Varbyte(_)));
     let length = |arg: usize| call.args.get(arg).and_then(|arg| crate::cast::varchar_for(arg).length()).unwrap_or(0);
     let sized = |bytes: u32| Varchar(bytes.clamp(1, SqlType::MAX_VARCHAR));
     let (same_size, joined_size) = (sized(length(0)), sized(length(0) + length(1)));
-    Ok(Bound::Call(match &*name {
+    Ok(Bound::Call(match &*name.clone() {
         "len" | "length" | "octet_length" if binary => {
             call.takes(&[BYTES])?.ints(Integer, |row| Ok(row.text(0).len() as i64 / 2))
         }
@@ -73,6 +77,24 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
                 let unwanted = |c: char| row.text_or(1, " ").contains(c);
                 let text = if start { row.text(0).trim_start_matches(unwanted) } else { row.text(0) };
                 Ok(if end { text.trim_end_matches(unwanted) } else { text })
+            })
+        }
+        "split_part" | "replace" if caseless => {
+            call.takes(&[TEXT, TEXT, if &*name == "replace" { TEXT } else { BigInt }])?.texts(TEXT, move |row, out| {
+                let (folded, sought) = (row.text(0).to_ascii_lowercase(), row.text(1).to_ascii_lowercase());
+                let mut starts = 0;
+                let ends = folded
+                    .match_indices(&sought)
+                    .take_while(|_| !sought.is_empty())
+                    .map(|(at, _)| at)
+                    .chain([folded.len()]);
+                let mut parts = ends.map(|end| &row.text(0)[std::mem::replace(&mut starts, end + sought.len())..end]);
+                match &*name {
+                    "replace" => out.push_str(&parts.collect::<Vec<_>>().join(row.text(2))),
+                    _ if row.int(2) <= 0 => bail!(Data, "field position must be greater than zero"),
+                    _ => out.extend(parts.nth(row.int(2) as usize - 1)),
+                }
+                check_size(out.len())
             })
         }
         "split_part" => call.takes(&[TEXT, TEXT, BigInt])?.substrings(|row| match (row.text(1), row.int(2)) {

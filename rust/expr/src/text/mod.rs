@@ -23,6 +23,11 @@ pub enum TimeFormat {
     /// Whatever a cast takes.
     #[default]
     Auto,
+    /// The same, except for dates in digits that do not start with the year, whose day could be their month.
+    /// Spectrum documents `mm-dd-yyyy`, so it may be let through.
+    Unambiguous {
+        dashed_month_first: bool,
+    },
     Pattern(Arc<Pattern>),
     /// A number of ticks since 1970, each this many microseconds long.
     Epoch(i64),
@@ -102,8 +107,24 @@ impl Reader {
         Ok(Array::from(values).with_nulls(nulls.finish()))
     }
 
+    fn is_ambiguous(&self, field: &[u8]) -> bool {
+        let TimeFormat::Unambiguous { dashed_month_first } = self.time_format else { return false };
+        let digits = field.iter().take_while(|byte| byte.is_ascii_digit()).count();
+        (1..=2).contains(&digits)
+            && matches!(field[digits..], [separator, b'0'..=b'9', ..] if !(dashed_month_first && separator == b'-'))
+    }
+
     #[cold]
     fn refusal(&self, field: &[u8]) -> Error {
+        if self.is_ambiguous(field.trim_ascii()) {
+            let option = if self.ty == SqlType::Date { "DATEFORMAT" } else { "TIMEFORMAT" };
+            return error!(
+                Data,
+                "the {} {} could have its day or its month first; write it as YYYY-MM-DD, or load it by COPY with {option}",
+                self.ty.internal_name(),
+                excerpt(field)
+            );
+        }
         let whole = field.trim_ascii().iter().skip(1).all(u8::is_ascii_digit);
         let number = str::from_utf8(field.trim_ascii())
             .is_ok_and(|text| text.parse::<f64>().is_ok() && text.contains(char::is_numeric));
@@ -118,7 +139,8 @@ impl Reader {
         let text = || str::from_utf8(field).ok();
         let moment = match &self.time_format {
             TimeFormat::Auto if self.ty.is_time() => datetime::parse_time(text()?)?,
-            TimeFormat::Auto => datetime::parse_iso(field).or_else(|| datetime::parse_moment(text()?))?,
+            TimeFormat::Auto | TimeFormat::Unambiguous { .. } => datetime::parse_iso(field)
+                .or_else(|| datetime::parse_moment(text().filter(|_| !self.is_ambiguous(field))?))?,
             TimeFormat::Pattern(pattern) => pattern.parse(text()?, true).ok()?,
             TimeFormat::Epoch(tick) => {
                 let local =

@@ -247,6 +247,10 @@ pub(crate) fn infer_fields(footers: &[Arc<Footer>], fold_names: bool) -> Result<
     let mut fields: Vec<Field> = Vec::new();
     let mut positions = HashMap::new();
     for footer in footers {
+        if let Some((name, _)) = footer.by_name.iter().find(|(_, alike)| alike.len() > 1) {
+            return Err(footer
+                .blame(name, columnar::error!(Data, "the file has more than one column of this name, ignoring case")));
+        }
         for stored in footer.metadata.schema().fields() {
             let name = if fold_names { stored.name().to_ascii_lowercase() } else { stored.name().clone() };
             // A column that cannot be read fails only the queries that use it.

@@ -2,6 +2,7 @@
 
 use std::fs;
 use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
 use columnar::arrow_io::import;
@@ -109,7 +110,7 @@ impl ParquetScan {
                     rows @ 1.. if columns.may_match(&request, file, zone) => {
                         groups.push((scanned.clone(), index, rows))
                     }
-                    rows => request.counters.skipped_rows.add(rows),
+                    rows => request.counters.skipped_blocks.add(usize::from(rows > 0)),
                 }
             }
             request.counters.files.add(usize::from(groups.len() > before));
@@ -225,8 +226,11 @@ impl GroupBlock<'_> {
         let values = match decoder {
             Decoder::Pages(pages) => pages.read(start, rows)?,
             Decoder::Arrow(reader, next) => {
-                let batch =
-                    reader.nth((start - std::mem::replace(next, start + BLOCK_ROWS)) / BLOCK_ROWS).transpose()?;
+                let skipped = (start - std::mem::replace(next, start + BLOCK_ROWS)) / BLOCK_ROWS;
+                // The Arrow reader panics on some damaged pages.
+                let batch = catch_unwind(AssertUnwindSafe(|| reader.nth(skipped)))
+                    .map_err(|_| malformed("a page is damaged"))?
+                    .transpose()?;
                 let batch =
                     batch.filter(|batch| batch.num_rows() >= rows).ok_or_else(|| malformed("a column ends early"))?;
                 let mut values = batch.column(0).slice(0, rows);

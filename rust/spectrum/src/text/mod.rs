@@ -4,7 +4,7 @@ mod fields;
 mod records;
 mod scan;
 
-use columnar::Field;
+use columnar::{Field, Result, unsupported};
 use expr::text::TimeFormat;
 pub(crate) use scan::TextScan;
 
@@ -84,8 +84,8 @@ impl TextFormat {
             trim_blanks: false,
             truncate: false,
             round: true,
-            date_format: TimeFormat::Auto,
-            time_format: TimeFormat::Auto,
+            date_format: TimeFormat::Unambiguous { dashed_month_first: true },
+            time_format: TimeFormat::Unambiguous { dashed_month_first: true },
             accept_any_date: false,
         }
     }
@@ -99,6 +99,17 @@ impl TextFormat {
                 _ => Compression::None,
             }
         })
+    }
+
+    /// Refuses a file whose name says that it is compressed in a way that cannot be read.
+    fn check_readable(&self, file: &File) -> Result<()> {
+        let codec = ["snappy", "lzo", "lz4", "deflate", "xz", "br", "zip"]
+            .into_iter()
+            .find(|codec| file.url.rsplit('.').next() == Some(codec));
+        match codec.filter(|_| self.compression.is_none()) {
+            Some(codec) => unsupported!("text compressed as {codec}, as in {},", file.url),
+            None => Ok(()),
+        }
     }
 
     /// Whether every line end is a record's end, so that reading can start anywhere.

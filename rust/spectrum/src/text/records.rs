@@ -70,6 +70,7 @@ impl Records {
             text: Vec::with_capacity(text.len()),
             ends: Vec::new(),
             origins: Vec::new(),
+            strays: false,
         }
         .run(width, last)
     }
@@ -114,6 +115,8 @@ struct Rewriter<'a> {
     text: Vec<u8>,
     ends: Vec<u32>,
     origins: Vec<Origin>,
+    /// Whether a field went on after its closing quote.
+    strays: bool,
 }
 
 impl Rewriter<'_> {
@@ -136,6 +139,15 @@ impl Rewriter<'_> {
                 && self.origins[kept + width] == Origin::Bare
                 && self.ends[kept + width] == self.ends[kept + width - 1] + 1;
             match self.format.mismatch {
+                _ if self.strays => {
+                    return Err((
+                        line,
+                        format!(
+                            "a field goes on after its closing quote in {}; a quote inside quotes must be doubled",
+                            expr::text::excerpt(written)
+                        ),
+                    ));
+                }
                 _ if blank => self.truncate(kept),
                 _ if found == width || ends_in_delimiter => self.truncate(kept + width),
                 Mismatch::DropRow => self.truncate(kept),
@@ -190,7 +202,8 @@ impl Rewriter<'_> {
                     if byte == b'\n' && self.text.len() > closed.unwrap_or(start) && self.text.last() == Some(&b'\r') {
                         self.text.pop();
                     }
-                    if let Some(closed) = closed.filter(|&closed: &usize| self.text[closed..].trim_ascii().is_empty()) {
+                    if let Some(closed) = closed {
+                        self.strays |= !self.text[closed..].trim_ascii().is_empty();
                         self.text.truncate(closed);
                     }
                     self.end_field(origin);
@@ -251,11 +264,21 @@ fn mismatch(line: &[u8], found: usize, width: usize, format: &TextFormat) -> Str
                 option("GZIP, BZIP2 or ZSTD", "the table property 'compression_type'")
             )
         }
-        Some(other) => format!("add {} '{other}'", option("DELIMITER", "FIELDS TERMINATED BY")),
+        Some(other) => format!(
+            "add {} '{other}'",
+            option(
+                "DELIMITER",
+                if format.quoting == Quoting::None {
+                    "FIELDS TERMINATED BY"
+                } else {
+                    "the SerDe property 'separatorChar' ="
+                }
+            )
+        ),
         None if line.contains(&b'\r') && found > width => {
             "the lines end in a carriage return alone; save them with line feeds".into()
         }
-        None if found > width && line.contains(&b'"') && format.quoting == Quoting::None => {
+        None if line.contains(&b'"') && format.quoting == Quoting::None => {
             format!(
                 "if fields are quoted, add {}",
                 option("CSV", "ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.OpenCSVSerde'")

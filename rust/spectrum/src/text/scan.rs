@@ -113,6 +113,7 @@ struct SplitReader<'a> {
 
 impl<'a> SplitReader<'a> {
     fn open(file: &'a File, bytes: Range<u64>, fetched: Bytes, format: &'a TextFormat) -> Result<Self> {
+        format.check_readable(file)?;
         let start = bytes.start.saturating_sub(1);
         let raw = file.reader(start, fetched)?;
         let input: Box<dyn Read> = match format.compression_of(file) {
@@ -131,6 +132,8 @@ impl<'a> SplitReader<'a> {
             let head = split.input.fill_buf().map_err(|cause| unreadable(file, cause))?;
             if head.starts_with(b"\xFF\xFE") || head.starts_with(b"\xFE\xFF") {
                 return Err(file.invalid("it is UTF-16 text; save it as UTF-8"));
+            } else if format.line_end == b'\n' && !head.contains(&b'\n') && head.trim_ascii_end().contains(&b'\r') {
+                return Err(file.invalid("its lines end in a carriage return alone; save them with line feeds"));
             } else if head.starts_with(BYTE_ORDER_MARK) {
                 split.input.consume(BYTE_ORDER_MARK.len());
                 skipped = BYTE_ORDER_MARK.len() as u64;

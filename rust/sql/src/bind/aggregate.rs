@@ -28,6 +28,14 @@ impl Binder<'_> {
             for arg in aggregate.exprs() {
                 self.forbid_aggregates(arg, "the argument of an aggregate: they cannot be nested")?;
                 self.forbid_windows(arg, "the argument of an aggregate")?;
+                let outer: Vec<_> = self.frames[..self.frames.len() - 1]
+                    .iter()
+                    .flat_map(|frame| &frame.columns)
+                    .flat_map(|column| column.value.columns())
+                    .collect();
+                if arg.reads_any(&outer) && arg.reads_only(&outer) {
+                    unsupported!("an aggregate of nothing but an outer query's columns, inside a subquery,");
+                }
             }
             let caseless = ty.is_text() && aggregate.arg.as_ref().is_some_and(|arg| arg.caseless);
             let known = &mut self.frame().aggregates;
@@ -126,7 +134,9 @@ pub(super) fn lower(call: &Invocation, windowed: bool, register: &mut Register) 
         }
         "min" | "max" | "any_value" => {
             let arg = resolve_unknown(only()?);
-            apply(if name == "max" { Function::Max } else { Function::Min }, Some(arg.clone()), arg.ty)?
+            let mut extreme =
+                |arg: Expr| apply(if name == "max" { Function::Max } else { Function::Min }, Some(arg.clone()), arg.ty);
+            if arg.caseless { library::without_fold(extreme(library::with_fold(arg)?)?)? } else { extreme(arg)? }
         }
         "bool_and" | "bool_or" | "every" => apply(
             if name == "bool_or" { Function::Max } else { Function::Min },

@@ -154,7 +154,7 @@ impl Binder<'_> {
     pub fn change(&mut self, change: &Change, target: &Target, mut table: Relation) -> Result<ChangePlan> {
         let row_id = table.hidden.remove(0).1.expr();
         let old: Vec<_> = table.outputs().iter().map(Column::expr).collect();
-        let qualifier = change
+        let qualifier: Vec<_> = change
             .alias
             .clone()
             .map_or_else(|| table.schema.iter().cloned().chain([target.name.clone()]).collect(), |alias| vec![alias]);
@@ -162,7 +162,7 @@ impl Binder<'_> {
             // Redshift lets FROM name the target once more, meaning the target itself.
             let repeats_target = |item: &&ast::TableWithJoins| match &item.relation {
                 ast::TableFactor::Table { name, alias: None, .. } => {
-                    change.alias.is_none() && super::name_parts(name) == change.table
+                    change.alias.is_none() && qualifier.ends_with(&super::name_parts(name))
                 }
                 _ => false,
             };
@@ -171,7 +171,7 @@ impl Binder<'_> {
             if merges && !own.is_empty() {
                 bail!(Programming, "the source of MERGE must not be its target");
             }
-            let mut scope = Scope::of(table, qualifier);
+            let mut scope = Scope::of(table, qualifier.clone());
             for join in own.iter().flat_map(|item| &item.joins) {
                 if !matches!(
                     join.join_operator,

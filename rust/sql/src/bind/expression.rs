@@ -80,7 +80,6 @@ impl Binder<'_> {
         Ok(match value {
             ast::Value::Number(digits, _) => expr::text::number::literal(digits)?,
             ast::Value::SingleQuotedString(text) | ast::Value::NationalStringLiteral(text) => Expr::string(text),
-            ast::Value::DollarQuotedString(quoted) => Expr::string(&quoted.value),
             ast::Value::Boolean(value) => Expr::boolean(*value),
             ast::Value::Null => Expr::null(SqlType::Unknown),
             ast::Value::Placeholder(name) => {
@@ -172,18 +171,24 @@ impl Binder<'_> {
                 compare(self.expr(left)?, Comparison::Same, self.expr(right)?)?.negated()
             }
             Syntax::Between { expr, negated, low, high } => {
-                let operand = self.expr(expr)?;
-                let above = compare(operand.clone(), Comparison::GtEq, self.expr(low)?)?;
-                negated_if(*negated, Expr::all([above, compare(operand, Comparison::LtEq, self.expr(high)?)?]))
+                let (operand, low, high) = (self.expr(expr)?, self.expr(low)?, self.expr(high)?);
+                let between = |operand: Expr| {
+                    Ok(Expr::all([
+                        compare(operand.clone(), Comparison::GtEq, low)?,
+                        compare(operand, Comparison::LtEq, high)?,
+                    ]))
+                };
+                negated_if(*negated, coerce::reusing(operand, between)?)
             }
             Syntax::InList { expr, list, negated } if matches!(**expr, Syntax::Tuple(_)) => {
                 let operand = self.row(expr)?;
                 let matches = list.iter().map(|item| compare_rows(operand.clone(), Comparison::Eq, self.row(item)?));
                 negated_if(*negated, Expr::any(matches.collect::<Result<Vec<_>>>()?))
             }
-            Syntax::InList { expr, list, negated } => {
-                negated_if(*negated, coerce::in_list(self.expr(expr)?, self.exprs(list)?)?)
-            }
+            Syntax::InList { expr, list, negated } => negated_if(
+                *negated,
+                coerce::reusing(self.expr(expr)?, |operand| coerce::in_list(operand, self.exprs(list)?))?,
+            ),
             Syntax::Like { negated, any: false, expr, pattern, escape_char } => {
                 negated_if(*negated, self.pattern_match(MatchKind::Like, expr, pattern, escape_char.as_deref())?)
             }
@@ -222,18 +227,15 @@ impl Binder<'_> {
                 self.cast(text, &typed.data_type)
             }
             Syntax::Interval(interval) => self.interval(interval),
-            Syntax::Case { operand, conditions, else_result, .. } => {
-                let operand = operand.as_ref().map(|operand| self.expr(operand)).transpose()?;
-                let mut branches = Vec::new();
-                for branch in conditions {
-                    let test = self.expr(&branch.condition)?;
-                    let test = operand.clone().map_or_else(
-                        || condition(test.clone(), "CASE/WHEN"),
-                        |operand| compare(operand, Comparison::Eq, test.clone()),
-                    )?;
-                    branches.push((test, self.expr(&branch.result)?));
-                }
-                coerce::case(branches, else_result.as_ref().map(|result| self.expr(result)).transpose()?)
+            Syntax::Case { operand: Some(operand), conditions, else_result, .. } => {
+                coerce::reusing(self.expr(operand)?, |operand| {
+                    self.case(conditions, else_result.as_deref(), &|value| {
+                        compare(operand.clone(), Comparison::Eq, value)
+                    })
+                })
+            }
+            Syntax::Case { conditions, else_result, .. } => {
+                self.case(conditions, else_result.as_deref(), &|test| condition(test, "CASE/WHEN"))
             }
             Syntax::Extract { field, expr, .. } => {
                 call("extract", vec![Expr::string(field.to_string().trim_matches('\'')), self.expr(expr)?])
@@ -268,6 +270,19 @@ impl Binder<'_> {
             }
             _ => unsupported!("the expression {expr}"),
         }
+    }
+
+    fn case(
+        &mut self,
+        branches: &[ast::CaseWhen],
+        otherwise: Option<&Syntax>,
+        test: &dyn Fn(Expr) -> Result<Expr>,
+    ) -> Result<Expr> {
+        let branches = branches
+            .iter()
+            .map(|branch| Ok((test(self.expr(&branch.condition)?)?, self.expr(&branch.result)?)))
+            .collect::<Result<_>>()?;
+        coerce::case(branches, otherwise.map(|result| self.expr(result)).transpose()?)
     }
 
     fn interval(&mut self, interval: &ast::Interval) -> Result<Expr> {

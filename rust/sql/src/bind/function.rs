@@ -8,8 +8,8 @@ use super::{Binder, name_parts};
 use crate::ast;
 
 /// Their first argument is a date part, which may be a bare word.
-const TAKE_DATE_PARTS: [&str; 7] =
-    ["dateadd", "date_add", "datediff", "date_diff", "date_part", "pgdate_part", "date_trunc"];
+const TAKE_DATE_PARTS: [&str; 8] =
+    ["datepart", "dateadd", "date_add", "datediff", "date_diff", "date_part", "pgdate_part", "date_trunc"];
 
 /// A call with its arguments bound.
 pub(super) struct Invocation {

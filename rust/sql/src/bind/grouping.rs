@@ -127,12 +127,14 @@ impl Binder<'_> {
             grouping.keys.iter().map(|key| (Column::for_expr(&name(key), key), key.clone())).collect();
         let plan = self.grouping_sets(input, &keys, &grouping.sets, calls)?;
 
-        // A constant stays as it is, unless some grouping set leaves it out.
-        let lifted = |(_, key): &&Definition| grouping.sets.len() > 1 || key.as_literal().is_none();
-        let mut lift = |expr: Expr| {
-            expr.replace(&mut |part| {
-                keys.iter().filter(lifted).find(|(_, key)| key.same_value(part)).map(|(column, _)| column.expr())
-            })
+        // A constant key stands for the select items that are that constant, not for every literal like it.
+        let find = |part: &Expr, whole: bool| {
+            keys.iter()
+                .find(|(_, key)| if key.as_literal().is_some() { whole && key == part } else { key.same_value(part) })
+        };
+        let mut lift = |expr: Expr| match find(&expr, grouping.sets.len() > 1 && expr.ty != SqlType::Boolean) {
+            Some((column, _)) => Expr { op: expr::Op::Column(column.clone()), args: Vec::new(), ..expr },
+            None => expr.replace(&mut |part| find(part, false).map(|(column, _)| column.expr())),
         };
         let renamed: Vec<_> =
             keys.iter().filter_map(|(column, key)| Some((key.as_column()?.clone(), column.expr()))).collect();

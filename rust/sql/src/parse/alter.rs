@@ -8,7 +8,7 @@ use crate::statement::{Alteration, Design, ObjectKind, Statement};
 impl Cursor<'_> {
     pub(super) fn alter(&mut self) -> Result<Statement> {
         self.expect("alter")?;
-        if self.words("table") {
+        if self.words("table") || self.words("view") {
             return Ok(Statement::AlterTable(self.name()?, self.list(Self::alteration)?));
         }
         if self.words("schema") {

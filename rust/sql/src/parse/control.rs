@@ -63,6 +63,12 @@ impl Cursor<'_> {
             self.skip_statement();
             return Ok(Statement::Permissions("SET"));
         }
+        if self.words("session characteristics as") {
+            return match self.begin()? {
+                Statement::Begin { read_only: false } => Ok(Statement::Permissions("SET")),
+                _ => unsupported!("a session that is READ ONLY by default"),
+            };
+        }
         let local = self.one_of(&[("local", true), ("session", false)]).unwrap_or(false);
         let name = self.setting()?;
         if !self.words("to") && !self.token(&Token::Eq) && name != "timezone" {

@@ -45,7 +45,7 @@ impl<'a> Cursor<'a> {
         })
     }
 
-    fn location(&self) -> Location {
+    pub fn location(&self) -> Location {
         self.parser.peek_token_ref().span.start
     }
 
@@ -53,11 +53,16 @@ impl<'a> Cursor<'a> {
         Err(self.script.syntax_error(self.location(), &format!("expected {what}, found {}", self.peek())))
     }
 
+    /// The text from `start` to here, with any credentials blanked out.
+    pub fn loggable_text(&self, start: Location) -> String {
+        self.script.between(start, self.location()).into()
+    }
+
     /// Reads something, and returns its text too.
     pub fn with_text<T>(&mut self, parse: impl FnOnce(&mut Self) -> Result<T>) -> Result<(T, String)> {
         let start = self.location();
         let parsed = parse(self)?;
-        Ok((parsed, self.script.between(start, self.location()).into()))
+        Ok((parsed, self.script.written().between(start, self.location()).into()))
     }
 
     pub fn peek(&self) -> &Token {

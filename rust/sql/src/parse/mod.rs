@@ -39,7 +39,8 @@ pub fn parse_script(sql: &str, options: ParseOptions) -> Result<Vec<Parsed>> {
         if cursor.peek() == &Token::EOF {
             return Ok(statements);
         }
-        let (statement, text) = cursor.with_text(Cursor::statement)?;
+        let start = cursor.location();
+        let (statement, text) = (cursor.statement()?, cursor.loggable_text(start));
         if !cursor.at_end() {
             return cursor.expected("the end of the statement");
         }

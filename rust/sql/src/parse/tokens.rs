@@ -1,7 +1,7 @@
 //! Turns text into tokens as Redshift reads them: names folded, escapes resolved, placeholders numbered.
 
 use columnar::{Error, Result, bail, error};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
 
 use super::ParseOptions;
 use crate::dialect::Redshift;
@@ -14,9 +14,14 @@ const OPERATOR_LIMIT: usize = 30_000;
 const SECRET_WORDS: [&str; 6] =
     ["credentials", "access_key_id", "secret_access_key", "session_token", "password", "master_symmetric_key"];
 
+const HARMLESS_WORDS: [&str; 9] =
+    ["from", "to", "iam_role", "region", "delimiter", "quote", "null", "dateformat", "timeformat"];
+
 /// The text of a script with its credentials blanked out, for logs and error messages.
 pub(super) struct Script {
     text: String,
+    /// The same number of characters on each line, with nothing blanked out, if anything is.
+    original: Option<Box<Script>>,
     line_starts: Vec<usize>,
     /// The location last asked for and its offset, since locations are asked for in order.
     last: std::cell::Cell<(Location, usize)>,
@@ -27,8 +32,7 @@ impl Script {
         if sql.len() > SCRIPT_BYTES {
             bail!(Programming, "the SQL is too long: the limit is 16 MB");
         }
-        let line_starts = [0].into_iter().chain(sql.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        let mut script = Self { text: sql.into(), line_starts, last: (Location::empty(), 0).into() };
+        let script = Self::new(sql.into());
         let tokens = Tokenizer::new(&Redshift, sql).with_unescape(false).tokenize_with_location().map_err(|cause| {
             error!(
                 Programming,
@@ -37,8 +41,7 @@ impl Script {
         })?;
         let (mut kept, mut placeholders, mut operators): (Vec<TokenWithSpan>, _, _) =
             (Vec::with_capacity(tokens.len()), 0, 0);
-        let mut hidden = Vec::new();
-        let mut after_secret_word = false;
+        let hidden = script.secrets(&tokens);
         let mut tokens = tokens.into_iter().peekable();
         while let Some(mut current) = tokens.next() {
             let is_word = |token: &TokenWithSpan, wanted: &str| matches!(&token.token, Token::Word(word) if word.quote_style.is_none() && word.value.eq_ignore_ascii_case(wanted));
@@ -75,16 +78,11 @@ impl Script {
                         word.value.make_ascii_lowercase();
                     }
                     word.value.truncate(word.value.floor_char_boundary(NAME_BYTES));
-                    after_secret_word =
-                        SECRET_WORDS.contains(&word.value.as_str()) || after_secret_word && word.value == "as";
                     operators += usize::from(matches!(word.value.as_str(), "and" | "or" | "union"));
                 }
-                Token::SingleQuotedString(text) => {
-                    if std::mem::take(&mut after_secret_word) || text.to_ascii_lowercase().contains("secret_access_key")
-                    {
-                        hidden.push(script.offset(current.span.start) + 1..script.offset(current.span.end) - 1);
-                    }
-                    *text = unescape(text)?;
+                Token::SingleQuotedString(text) => *text = unescape(text)?,
+                Token::DollarQuotedString(quoted) => {
+                    current.token = Token::SingleQuotedString(std::mem::take(&mut quoted.value))
                 }
                 Token::Mod if options.parameters.is_some() => {
                     if tokens.next_if(|next| is_word(next, "s")).is_some() {
@@ -105,17 +103,65 @@ impl Script {
         if let Some(given) = options.parameters.filter(|&given| given != placeholders) {
             bail!(Programming, "the SQL has {placeholders} %s placeholders, but {given} parameters were given");
         }
-        hidden.into_iter().rev().for_each(|range| script.blank_out(range));
-        Ok((script, kept))
+        Ok((script.blanked_out(&hidden), kept))
+    }
+
+    /// The stretches that may hold a credential. In a statement that takes some, that is every literal or comment
+    /// not known to be harmless, so that a mistyped option leaks nothing either.
+    fn secrets(&self, tokens: &[TokenWithSpan]) -> Vec<std::ops::Range<usize>> {
+        let (mut secrets, mut first, mut previous) = (Vec::new(), String::new(), String::new());
+        for TokenWithSpan { token, span } in tokens {
+            let takes_secrets = first == "copy" || first == "unload";
+            let is_secret = match token {
+                Token::Whitespace(
+                    Whitespace::SingleLineComment { comment, .. } | Whitespace::MultiLineComment(comment),
+                ) => takes_secrets || SECRET_WORDS.iter().any(|word| comment.to_ascii_lowercase().contains(word)),
+                Token::Whitespace(_) | Token::Eq => continue,
+                Token::Word(word) if word.value.eq_ignore_ascii_case("as") => continue,
+                Token::SingleQuotedString(text) if takes_secrets => {
+                    !HARMLESS_WORDS.contains(&previous.as_str()) || text.contains("://") && text.contains('@')
+                }
+                Token::DollarQuotedString(_) if takes_secrets => true,
+                _ => {
+                    SECRET_WORDS.contains(&previous.as_str())
+                        && (takes_secrets || matches!(token, Token::SingleQuotedString(_)))
+                }
+            };
+            secrets.extend(is_secret.then(|| self.offset(span.start)..self.offset(span.end)));
+            if !matches!(token, Token::Whitespace(_)) {
+                previous = if let Token::Word(word) = token { word.value.to_ascii_lowercase() } else { String::new() };
+                if first.is_empty() || *token == Token::SemiColon {
+                    first.clone_from(&previous);
+                }
+            }
+        }
+        secrets
     }
 
     /// Keeps every line and column where it is.
-    fn blank_out(&mut self, range: std::ops::Range<usize>) {
-        let stars: String =
-            self.text[range.clone()].chars().map(|letter| if letter == '\n' { letter } else { '*' }).collect();
-        self.text.replace_range(range, &stars);
-        self.line_starts = [0].into_iter().chain(self.text.match_indices('\n').map(|(at, _)| at + 1)).collect();
-        self.last.set((Location::empty(), 0));
+    fn blanked_out(self, secrets: &[std::ops::Range<usize>]) -> Self {
+        if secrets.is_empty() {
+            return self;
+        }
+        let is_secret = |at: usize| {
+            secrets.get(secrets.partition_point(|secret| secret.end <= at)).is_some_and(|secret| secret.start <= at)
+        };
+        let text = self
+            .text
+            .char_indices()
+            .map(|(at, letter)| if letter != '\n' && is_secret(at) { '*' } else { letter })
+            .collect();
+        Self { original: Some(Box::new(self)), ..Self::new(text) }
+    }
+
+    fn new(text: String) -> Self {
+        let line_starts = [0].into_iter().chain(text.match_indices('\n').map(|(at, _)| at + 1)).collect();
+        Self { text, original: None, line_starts, last: (Location::empty(), 0).into() }
+    }
+
+    /// The script as it was written, for text that is stored and parsed again.
+    pub fn written(&self) -> &Self {
+        self.original.as_deref().unwrap_or(self)
     }
 
     fn offset(&self, location: Location) -> usize {
@@ -150,7 +196,7 @@ impl Script {
         let after: String = self.text[offset..].lines().next().unwrap_or_default().chars().take(CONTEXT).collect();
         // What the parser found may be a credential.
         let message =
-            if after.starts_with("'*") { message.split(", found").next().unwrap_or_default() } else { message };
+            if after.starts_with("**") { message.split(", found").next().unwrap_or_default() } else { message };
         let (column, indent) = (before.len() + 1, " ".repeat(shown.chars().count()));
         error!(Programming, "syntax error at line {line}, column {column}: {message}\n  {shown}{after}\n  {indent}^")
     }
@@ -171,6 +217,8 @@ fn unescape(text: &str) -> Result<String> {
         bytes.push(match (byte, after.first()) {
             (b'\\', Some(b'0'..=b'7')) if let Some(value) = number(0, 8, 3) => value,
             (b'\\', Some(b'x')) if let Some(value) = number(1, 16, 2) => value,
+            // COPY's usual NULL marker is commonly written with one backslash.
+            (b'\\', Some(b'N')) if text.len() == 2 => byte,
             (b'\\' | b'\'', Some(&next)) => {
                 rest = &after[1..];
                 b"bfnrt".iter().position(|&letter| letter == next).map_or(next, |at| b"\x08\x0C\n\r\t"[at])

@@ -152,7 +152,7 @@ impl TableDefinition {
         }
     }
 
-    pub fn layout(&self, name: &str, slices: usize) -> TableLayout {
+    pub fn layout(&self, id: Id, name: &str, slices: usize) -> TableLayout {
         let stored = |column: &ColumnDefinition| {
             let encoding = column
                 .encoding
@@ -162,6 +162,7 @@ impl TableDefinition {
             StoredColumn { id: column.id, field: column.field.clone(), encoding, missing: column.missing.clone() }
         };
         TableLayout {
+            id,
             name: name.into(),
             columns: self.columns.iter().map(stored).collect(),
             distribution: self.distribution,

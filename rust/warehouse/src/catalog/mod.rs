@@ -34,7 +34,7 @@ impl Object {
     pub fn new(id: Id, version: u64, definition: Definition, contents: Contents, slices: usize) -> Arc<Self> {
         let table = definition
             .as_table()
-            .map(|table| Arc::new(HotTable::new(Arc::new(table.layout(&definition.name, slices)), contents)));
+            .map(|table| Arc::new(HotTable::new(Arc::new(table.layout(id, &definition.name, slices)), contents)));
         Arc::new(Self { id, version, definition, table })
     }
 

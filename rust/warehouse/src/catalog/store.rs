@@ -105,6 +105,9 @@ impl Store {
         if folder.join(CATALOG_FILE).exists() {
             return Ok(());
         }
+        if fs::read_dir(&self.segments.folder)?.next().is_some() {
+            bail!(Operational, "it has segments but no {CATALOG_FILE}; restore that file, or choose another folder");
+        }
         File::create(folder.join("read.lock"))?;
         let draft = folder.join("catalog.new");
         File::create(&draft)?;

@@ -128,7 +128,8 @@ impl Context<'_> {
             let length = expr::library::call("octet_length", vec![scan.columns[position].1.expr()])?;
             let too_long = length.compare(expr::Comparison::Gt, expr::Expr::bigint(ty.length().unwrap_or(0).into()));
             let refuse = |_| Err(error!(Data, "cannot shorten column \"{name}\": a stored value is too long for {ty}"));
-            self.execute(false, |executor| executor.for_each(&scan.plan.filter(vec![too_long]), &[], &refuse))?;
+            let plan = scan.plan.filter(vec![too_long]);
+            self.execute(&plan, |executor| executor.for_each(&plan, &[], &refuse))?;
         }
         let changed = self.redesign(object, |table| {
             table.columns[position].field.ty = ty;

@@ -152,12 +152,8 @@ impl Context<'_> {
             input = &input.inputs[0];
         }
         let Node::Scan(scan) = &input.node else { return Ok(table) };
-        let is_scanned = |object: &&std::sync::Arc<Object>| {
-            object.table.as_ref().is_some_and(|hot| std::ptr::addr_eq(&**hot, &*scan.table))
-        };
-        if let Some(parent) =
-            self.transaction.objects().find(is_scanned).and_then(|object| object.definition.as_table())
-        {
+        let parent = scan.table.id().and_then(|id| self.transaction.get(id));
+        if let Some(parent) = parent.as_ref().and_then(|object| object.definition.as_table()) {
             inherit_design(&mut table, parent, |position| {
                 sources.iter().position(|source| source.as_column() == Some(&scan.columns[position].0))
             });

@@ -1,5 +1,6 @@
 //! System views. Each is computed when a statement names it.
 
+mod advice;
 mod catalog;
 mod logs;
 mod storage;
@@ -23,17 +24,14 @@ use row;
 
 struct View {
     name: &'static str,
-    /// `name` for text, else `name:type`, between blanks.
+    /// `name` for text, else `name:type`, between blanks. A `?` marks a column that has no meaning here: it is
+    /// NULL, and the rows leave it out.
     columns: &'static str,
     rows: fn(&Context) -> Result<Rows>,
 }
 
 fn views() -> impl Iterator<Item = &'static View> {
-    catalog::VIEWS.iter().chain(storage::VIEWS).chain(logs::VIEWS)
-}
-
-pub fn is_view(name: &str) -> bool {
-    views().any(|view| view.name == name)
+    catalog::VIEWS.iter().chain(storage::VIEWS).chain(logs::VIEWS).chain(advice::VIEWS)
 }
 
 /// `None` if the name is not a system view's.
@@ -56,8 +54,16 @@ pub fn view(context: &Context, schema: Option<&str>, name: &str) -> Result<Optio
         Some((name, ty)) => Ok(Field::new(name, sql::types::parse_type(ty, sql::types::TypeUse::Column)?)),
         None => Ok(Field::new(column, SqlType::TEXT)),
     };
-    let fields = view.columns.split_whitespace().map(field).collect::<Result<Vec<_>>>()?;
-    let rows = Batch::from_rows(fields.iter().map(|field| field.ty.layout()), &(view.rows)(context)?);
+    let fields = view
+        .columns
+        .split_whitespace()
+        .map(|column| field(column.trim_start_matches('?')))
+        .collect::<Result<Vec<_>>>()?;
+    let mut rows = (view.rows)(context)?;
+    for (position, _) in view.columns.split_whitespace().enumerate().filter(|(_, column)| column.starts_with('?')) {
+        rows.iter_mut().for_each(|row| row.insert(position, Value::Null));
+    }
+    let rows = Batch::from_rows(fields.iter().map(|field| field.ty.layout()), &rows);
     Ok(Some(Arc::new(Computed { name: view.name, fields, rows })))
 }
 

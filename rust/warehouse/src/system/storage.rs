@@ -17,34 +17,38 @@ pub(super) const VIEWS: &[View] = &[
     View {
         name: "svv_table_info",
         columns: "database schema table_id:int table encoded diststyle sortkey1 max_varchar:int sortkey1_enc sortkey_num:int size:bigint
-                  pct_used:decimal(10,4) empty:bigint unsorted:decimal(5,2) stats_off:decimal(5,2) tbl_rows:decimal(38,0)
-                  skew_sortkey1:decimal(19,2) skew_rows:decimal(19,2) estimated_visible_rows:decimal(38,0) risk_event
-                  vacuum_sort_benefit:decimal(12,2) create_time:timestamp",
+                  ?pct_used:decimal(10,4) ?empty:bigint unsorted:decimal(5,2) stats_off:decimal(5,2) tbl_rows:decimal(38,0)
+                  skew_sortkey1:decimal(19,2) skew_rows:decimal(19,2) estimated_visible_rows:decimal(38,0) ?risk_event
+                  ?vacuum_sort_benefit:decimal(12,2) create_time:timestamp",
         rows: |context| hot_tables(context).filter(|(.., table)| table.contents.stored_rows() > 0).map(table_info).collect(),
     },
     View { name: "svv_interleaved_columns", columns: "tbl:int col:int interleaved_skew:decimal(19,2) last_reindex:timestamp", rows: interleaved_columns },
     View { name: "stv_slices", columns: "node:int slice:int localslice:int type", rows: slices },
     View {
         name: "stv_tbl_perm",
-        columns: "slice:int id:int name rows:bigint sorted_rows:bigint temp:int db_id:int insert_pristine:int delete_pristine:int
+        columns: "slice:int id:int name rows:bigint sorted_rows:bigint temp:int db_id:int ?insert_pristine:int delete_pristine:int
                   backup:int dist_style:int block_count:int",
         rows: table_slices,
     },
     View {
         name: "stv_blocklist",
-        columns: "slice:int col:int tbl:int blocknum:int num_values:int minvalue:bigint maxvalue:bigint unsorted:int temporary:int bytes:int",
-        rows: blocks,
+        columns: "slice:int col:int tbl:int blocknum:int num_values:int ?extended_limits:int minvalue:bigint maxvalue:bigint ?sb_pos:int
+                  ?pinned:int on_disk:int ?modified:int ?hdr_modified:int unsorted:int tombstone:int ?preferred_diskno:int temporary:int
+                  ?newblock:int ?num_readers:int ?flags:int bytes:int",
+        rows: |context| blocks(context, |_| Vec::new()),
     },
     View {
         name: "svv_diskusage",
-        columns: "slice:int col:int tbl:int blocknum:int num_values:int minvalue:bigint maxvalue:bigint unsorted:int temporary:int bytes:int name",
-        rows: blocks,
+        columns: "db_id:int name slice:int col:int tbl:int blocknum:int num_values:int minvalue:bigint maxvalue:bigint ?sb_pos:int
+                  ?pinned:int on_disk:int ?modified:int ?hdr_modified:int unsorted:int tombstone:int ?preferred_diskno:int temporary:int
+                  ?newblock:int bytes:int",
+        rows: |context| blocks(context, |object| row![1, object.name()]),
     },
 ];
 
 type Hot<'a> = (String, &'a Arc<Object>, &'a TableDefinition, &'a Arc<HotTable>);
 
-fn hot_tables<'a>(context: &'a Context) -> impl Iterator<Item = Hot<'a>> {
+pub(super) fn hot_tables<'a>(context: &'a Context) -> impl Iterator<Item = Hot<'a>> {
     relations(context)
         .filter_map(|(schema, object)| object.hot().ok().map(|(definition, table)| (schema, object, definition, table)))
 }
@@ -56,6 +60,10 @@ fn ratio(part: usize, whole: usize, scale: usize) -> Option<usize> {
 
 fn parts_in(table: &HotTable, slice: usize) -> impl Iterator<Item = &Part> + Clone {
     table.contents.parts.iter().filter(move |part| part.segment.slice == slice)
+}
+
+pub(super) fn slice_rows(table: &HotTable) -> Vec<usize> {
+    (0..table.layout.slices).map(|slice| parts_in(table, slice).map(|part| part.segment.rows).sum()).collect()
 }
 
 fn table_info((schema, object, definition, table): Hot) -> Result<Vec<Value>> {
@@ -91,8 +99,7 @@ fn table_info((schema, object, definition, table): Hot) -> Result<Vec<Value>> {
             1,
         )
     });
-    let slice_rows: Vec<usize> =
-        (0..table.layout.slices).map(|slice| parts_in(table, slice).map(|part| part.segment.rows).sum()).collect();
+    let slice_rows = slice_rows(table);
     let (fullest, emptiest) =
         (slice_rows.iter().copied().max().unwrap_or(0), slice_rows.iter().copied().min().unwrap_or(0));
     let row_skew =
@@ -117,18 +124,8 @@ fn table_info((schema, object, definition, table): Hot) -> Result<Vec<Value>> {
         widest.unwrap_or(0),
         key.columns.first().map(|&first| encoding(first))
     ];
-    row.extend(row![
-        key.columns.len(),
-        size,
-        Value::Null,
-        Value::Null,
-        unsorted,
-        ratio(table.stale_rows(), rows, 100),
-        rows,
-        key_skew,
-        row_skew
-    ]);
-    row.extend(row![table.live_rows(), Value::Null, Value::Null, object.definition.created]);
+    row.extend(row![key.columns.len(), size, unsorted, ratio(table.stale_rows(), rows, 100), rows, key_skew, row_skew]);
+    row.extend(row![table.live_rows(), object.definition.created]);
     Ok(row)
 }
 
@@ -178,7 +175,6 @@ fn table_slices(context: &Context) -> Result<Rows> {
                 count(|_| true),
                 count(|part| part.sorted),
                 object.is_temporary(),
-                1,
                 1
             ];
             row.extend(row![
@@ -203,7 +199,8 @@ fn packed(bound: &Value) -> Value {
     }
 }
 
-fn blocks(context: &Context) -> Result<Rows> {
+/// `leading` gives the columns before `slice`.
+fn blocks(context: &Context, leading: fn(&Object) -> Vec<Value>) -> Result<Rows> {
     let mut rows = Vec::new();
     for (_, object, _, table) in hot_tables(context) {
         for parts in table.contents.parts.chunk_by(|a, b| a.segment.slice == b.segment.slice) {
@@ -212,19 +209,11 @@ fn blocks(context: &Context) -> Result<Rows> {
                 for part in parts {
                     for (block, number) in part.segment.block_infos(column)?.into_iter().zip(&mut numbers) {
                         let (min, max) = (packed(&block.zone.min), packed(&block.zone.max));
-                        rows.push(row![
-                            part.segment.slice,
-                            position,
-                            object.id,
-                            number,
-                            block.rows,
-                            min,
-                            max,
-                            !part.sorted,
-                            object.is_temporary(),
-                            block.bytes,
-                            object.name()
-                        ]);
+                        let place = row![part.segment.slice, position, object.id, number, block.rows, min, max];
+                        rows.push(
+                            [leading(object), place, row![1, !part.sorted, 0, object.is_temporary(), block.bytes]]
+                                .concat(),
+                        );
                     }
                 }
             }

@@ -1,0 +1,99 @@
+//! What each operator did, counted as it happens.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use columnar::source::{Counter, ScanCounters, Table};
+use columnar::{Batch, Result};
+use parking_lot::Mutex;
+
+use crate::pipeline::{Emit, Step};
+
+/// Rows by slice.
+pub type SliceRows<T = u64> = BTreeMap<usize, T>;
+
+#[derive(Clone, Debug)]
+pub struct StepReport {
+    pub rows: SliceRows,
+    pub started: Instant,
+    /// When it gave its last row.
+    pub ended: Instant,
+}
+
+impl StepReport {
+    pub(crate) fn starting_now() -> Self {
+        let now = Instant::now();
+        Self { rows: SliceRows::new(), started: now, ended: now }
+    }
+
+    pub fn total_rows(&self) -> u64 {
+        self.rows.values().sum()
+    }
+}
+
+/// Counts the rows that pass. Each thread's copy reports once, when it is dropped.
+pub(crate) struct CountRows {
+    own: StepReport,
+    shared: Arc<Mutex<StepReport>>,
+}
+
+impl CountRows {
+    pub fn new(shared: Arc<Mutex<StepReport>>) -> Self {
+        Self { own: StepReport::starting_now(), shared }
+    }
+
+    pub fn count(&mut self, rows: usize, slice: usize) {
+        *self.own.rows.entry(slice).or_default() += rows as u64;
+        self.own.ended = Instant::now();
+    }
+}
+
+impl Step for CountRows {
+    fn fork(&self) -> Box<dyn Step> {
+        Box::new(Self::new(self.shared.clone()))
+    }
+
+    fn push(&mut self, batch: Batch, slice: usize, emit: &mut Emit) -> Result<bool> {
+        self.count(batch.rows, slice);
+        emit(batch)
+    }
+}
+
+impl Drop for CountRows {
+    fn drop(&mut self) {
+        let mut shared = self.shared.lock();
+        self.own.rows.iter().for_each(|(&slice, rows)| *shared.rows.entry(slice).or_default() += rows);
+        shared.ended = shared.ended.max(self.own.ended);
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct ScanRows {
+    pub blocks: u64,
+    /// Rows of the blocks that were read, then those of them not deleted, then those that passed the filters.
+    pub scanned: u64,
+    pub live: u64,
+    pub kept: u64,
+}
+
+impl ScanRows {
+    pub fn plus(self, other: &Self) -> Self {
+        Self {
+            blocks: self.blocks + other.blocks,
+            scanned: self.scanned + other.scanned,
+            live: self.live + other.live,
+            kept: self.kept + other.kept,
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct ScanReport {
+    pub table: Arc<dyn Table>,
+    pub source: Arc<ScanCounters>,
+    pub rows: Mutex<SliceRows<ScanRows>>,
+    /// What left the spectrum layer.
+    pub shipped_rows: Counter,
+    pub shipped_bytes: Counter,
+}
