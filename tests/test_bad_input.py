@@ -67,6 +67,40 @@ def test_a_secret_in_a_failed_statement_is_not_repeated(con, folder):
     assert "keep0me0private" not in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "secret_acess_key 'keep0me0private'",
+        "secret_access_key = 'keep0me0private'",
+        "secret_access_key 'a' 'keep0me0private'",
+        "/* keep0me0private */ sideways",
+    ],
+)
+def test_a_secret_in_a_mistyped_statement_is_not_repeated(con, folder, clause):
+    con.sql("create table t (id int)")
+    with fails() as caught:
+        con.sql(f"copy t from '{folder.url()}' access_key_id 'someone' {clause}")
+    assert "keep0me0private" not in str(caught.value)
+
+
+@pytest.mark.parametrize(
+    "clause",
+    [
+        "access_key_id 'someone' secret_access_key 'keep0me0private'",
+        "access_key_id 'someone' secret_access_key $$keep0me0private$$",
+        "credentials 'aws_access_key_id=someone;aws_secret_access_key=keep0me0private'",
+        "/* keep0me0private */ iam_role default",
+    ],
+)
+def test_a_secret_is_not_logged(con, folder, clause):
+    con.sql("create table t (id int)")
+    url = folder.write("batch.txt", b"1\n")
+    con.sql(f"copy t from '{url}' {clause} delimiter ';'")
+    logged = scalar(con, "select querytxt from stl_query where querytxt like 'copy%'")
+    assert url in logged and "delimiter ';'" in logged
+    assert "keep0me0private" not in logged
+
+
 @pytest.mark.parametrize("reader", READERS)
 def test_a_truncated_parquet_file_is_named(con, store, reader):
     store.write("data/a-whole.parquet", PARQUET)

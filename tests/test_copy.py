@@ -9,6 +9,7 @@ from decimal import Decimal
 import pyarrow as pa
 import pytest
 
+import slicehouse
 from support.checks import assert_same, fails, rows, scalar
 from support.samples import every_type
 from support.tables import parquet_bytes, text_bytes
@@ -26,6 +27,7 @@ LOADS = {
     "octal_delimiter": (ID_NAME, b"1\x01a\n", r"delimiter '\001'", [(1, "a")]),
     "default_nulls": (ID_NAME, b"1|\\N\n2|\n |x\n", "", [(1, None), (2, ""), (None, "x")]),
     "null_as": (ID_NAME, b"1|none\nnone|nonesuch\n", "null as 'none'", [(1, None), (None, "nonesuch")]),
+    "null_as_backslash_n": (ID_NAME, b"1|\\N\n2|N\n", r"null as '\N'", [(1, None), (2, "N")]),
     "emptyasnull": (ID_NAME, b"1|\n2|  \n", "emptyasnull", [(1, None), (2, "  ")]),
     "blanksasnull": (ID_NAME, b"1|  \n2| a\n", "blanksasnull", [(1, None), (2, " a")]),
     "ignoreheader": (ID_NAME, b"title\nid|name\n1|a\n", "ignoreheader 2", [(1, "a")]),
@@ -48,7 +50,6 @@ LOADS = {
         "escape",
         [(1, "a|b"), (2, "c\nd"), (3, "\\"), (4, None)],
     ),
-    "acceptinvchars": (ID_NAME, b"1|a\xffb\n", "acceptinvchars as '^'", [(1, "a^b")]),
     "csv": (ID_NAME, b'1,"a,b"\n2,"c""d"\n"3","e\nf"\n', "csv", [(1, "a,b"), (2, 'c"d'), (3, "e\nf")]),
     "csv_quote_and_delimiter": (
         ID_NAME,
@@ -77,7 +78,6 @@ LOADS = {
         [(datetime(1970, 1, 1, 0, 0, 1, 500_000),)],
     ),
     "acceptanydate": ("id int, v date", b"1|00/00/00\n", "acceptanydate", [(1, None)]),
-    "maxerror": (ID_NAME, b"1|a\nx|b\n3\n4|d\n", "maxerror 3", [(1, "a"), (4, "d")]),
     "noload": (ID_NAME, b"1|a\n", "noload", []),
     "gzip_of_two_members": (
         ID_NAME,
@@ -106,7 +106,10 @@ REFUSALS = {
     "too_many_fields": (ID_NAME, b"1|a\n2|b|c\n", "", ["line 2"]),
     "header_lines_count": ("quantity int", b"title\n1\nx\n", "ignoreheader 1", ["line 3"]),
     "unclosed_csv_quote": (ID_NAME, b'1,"a\n', "csv", []),
-    "maxerror_reached": (ID_NAME, b"1|a\nx|b\ny|c\n", "maxerror 2", []),
+    "text_after_a_closing_quote": (ID_NAME, b'1,"a"\n2,"b"c\n', "csv", ["line 2", "quote"]),
+    "ambiguous_date": ("born date", b"03-04-2021\n", "", ["line 1", "born", "DATEFORMAT"]),
+    "ambiguous_timestamp": ("seen timestamp", b"3/4/2021 05:06:07\n", "", ["line 1", "seen", "TIMEFORMAT"]),
+    "carriage_returns_alone": ("label varchar(8)", b"a\rb\r", "", ["carriage return"]),
     "noload_still_checks": (ID_NAME, b"x|a\n", "noload", ["line 1"]),
     "not_gzip": (ID_NAME, b"1|a\n2|b\n3|c\n4|d\n", "gzip", []),
 }
@@ -147,6 +150,15 @@ def test_the_source_is_a_prefix(con, store):
     con.sql("create table t (id int)")
     con.sql(f"copy t from '{store.url('d/part')}'")
     assert rows(con, "select id from t order by id") == [(0,), (1,), (2,), (3,)]
+
+
+@pytest.mark.parametrize(("prefix", "want"), [("d/_part", [1, 2]), ("d/_part1", [1]), ("d/", [3])])
+def test_files_starting_with_an_underscore_load_when_the_prefix_names_them(con, store, prefix, want):
+    for number, key in enumerate(["d/_part1", "d/_part2", "d/plain"], 1):
+        store.write(key, b"%d\n" % number)
+    con.sql("create table t (id int)")
+    con.sql(f"copy t from '{store.url(prefix)}'")
+    assert rows(con, "select id from t order by id") == [(number,) for number in want]
 
 
 def test_a_prefix_that_matches_nothing_is_an_error(con, store):
@@ -218,3 +230,11 @@ def test_parquet_that_does_not_fit_is_refused_whole(con, folder, columns, word):
     with fails("x.parquet", word):
         con.sql(f"copy t from '{url}' format as parquet")
     assert scalar(con, "select count(*) from t") == 0
+
+
+@pytest.mark.parametrize("option", ["ACCEPTINVCHARS", "MAXERROR 3"])
+def test_an_unsupported_option_is_named(con, folder, option):
+    url = folder.write("batch.txt", b"1\n")
+    con.sql("create table t (id int)")
+    with pytest.raises(slicehouse.NotSupportedError, match=option.split()[0]):
+        con.sql(f"copy t from '{url}' {option.lower()}")

@@ -193,3 +193,19 @@ def test_one_file_of_several_row_groups_is_split(con, folder):
     result = con.sql(f"select count(*), sum(id) from {name}")
     assert result.fetchall() == [(1_000_000, sum(range(1_000_000)))]
     assert result.stats.files == 1 < result.stats.splits
+
+
+@pytest.mark.parametrize("second", ["reading", "READING"])
+def test_a_column_name_that_a_file_repeats_is_refused(con, folder, second):
+    url = folder.write("twice.parquet", parquet_bytes(pa.table([[1], [2]], names=["reading", second])))
+    with fails("twice.parquet", "reading"):
+        con.sql(f"select * from '{url}'")
+
+
+@pytest.mark.parametrize("attribute", ["encode zstd", "distkey"])
+def test_an_added_column_takes_no_attributes(con, folder, attribute):
+    name = declare(con, folder, "id bigint", {"id": [1]})
+    with fails():
+        con.sql(f"alter table {name} add column added int {attribute}")
+    con.sql(f"alter table {name} add column added int")
+    assert rows(con, f"select * from {name}") == [(1, None)]

@@ -4,8 +4,10 @@ import functools
 import gzip
 from datetime import date
 
+import pyarrow as pa
 import pytest
 
+import slicehouse
 from support.checks import assert_same, fails, rows
 from support.samples import every_type
 from support.tables import create_text, declare_text
@@ -86,6 +88,29 @@ def test_date_forms(con, folder, text):
     assert rows(con, f"select * from {declare_text(con, 't', 'born date', folder.url())}") == [
         (date(2021, 3, 4),)
     ]
+
+
+@pytest.mark.parametrize("text", ["03/04/2021", "3.4.2021"])
+def test_a_date_whose_day_could_be_its_month_is_refused(con, folder, text):
+    folder.write("part.txt", f"{text}\n".encode())
+    name = declare_text(con, "t", "born date", folder.url())
+    with fails("part.txt", text, "YYYY-MM-DD"):
+        con.sql(f"select * from {name}")
+
+
+def test_lines_ending_in_a_carriage_return_alone_are_refused(con, folder):
+    # Read as one line, the whole file would be skipped as the header.
+    folder.write("part.txt", b"id,name\r1,a\r2,b\r")
+    name = declare_text(con, "t", ID_NAME, folder.url(), ",", HEADER)
+    with fails("part.txt", "carriage return"):
+        con.sql(f"select count(*) from {name}")
+
+
+def test_snappy_text_is_not_supported(con, folder):
+    folder.write("part.snappy", pa.compress(b"1,a\n", "snappy", asbytes=True))
+    name = declare_text(con, "t", ID_NAME, folder.url(), ",")
+    with pytest.raises(slicehouse.NotSupportedError, match="snappy"):
+        con.sql(f"select count(*) from {name}")
 
 
 def test_gzip_and_plain_files_each_lose_their_header(con, store):

@@ -152,3 +152,16 @@ def test_a_dropped_table_leaves_nothing_to_its_successor(con):
         con.sql("select * from every_type")
     con.sql("create table every_type (id int)")
     assert scalar(con, "select count(*) from every_type") == 0
+
+
+def test_a_folder_with_segments_but_no_catalog_is_refused_and_left_alone(tmp_path):
+    path, rng = tmp_path / "wh", random.Random(0)
+    with slicehouse.connect(path, nodes=1, slices_per_node=1) as con:
+        create_hot(con, Table.of("t", id=("bigint", [rng.getrandbits(63) for _ in range(20_000)])))
+    segments = set((path / "segments").iterdir())
+    assert segments
+    for file in path.glob("catalog*"):
+        file.unlink()
+    with fails("segments", "catalog", kind=slicehouse.OperationalError):
+        slicehouse.connect(path)
+    assert set((path / "segments").iterdir()) == segments
