@@ -173,6 +173,18 @@ pub fn complement(selection: &[u32], rows: usize) -> Vec<u32> {
 
 // Plain loops, unlike iterator adapters, are sure to be compiled for each instruction set.
 vectorized! {
+    /// The smallest range that holds every code.
+    pub fn code_range(codes: &[u32]) -> std::ops::Range<usize> {
+        let (mut least, mut greatest) = (u32::MAX, 0);
+        for &code in codes {
+            least = if code < least { code } else { least };
+            greatest = if code > greatest { code } else { greatest };
+        }
+        least.min(greatest) as usize..greatest as usize + 1
+    }
+}
+
+vectorized! {
     /// The least and greatest value; `(i64::MAX, i64::MIN)` for none.
     pub fn min_max(values: &[i64]) -> (i64, i64) {
         let (mut least, mut greatest) = (i64::MAX, i64::MIN);

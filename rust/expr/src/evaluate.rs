@@ -1,8 +1,9 @@
 //! Evaluates an expression on batches. Whatever reads a single dictionary-encoded column runs once per entry.
 
+use std::ops::Range;
 use std::sync::Arc;
 
-use columnar::select::{complement, gather, positions, rows_where};
+use columnar::select::{code_range, complement, gather, positions, rows_where};
 use columnar::{Array, Batch, Dictionary, Layout, Result, Strings, Vector, error};
 
 use crate::{Column, Expr, Op, compare};
@@ -68,6 +69,9 @@ struct Operation {
     layout: Layout,
 }
 
+/// A dictionary of up to this many entries is mapped whole.
+const SMALL_DICTIONARY: usize = 1 << 12;
+
 /// An expression of one column.
 #[derive(Clone)]
 struct PerEntry {
@@ -76,6 +80,8 @@ struct PerEntry {
     inner: Node,
     dictionary: u64,
     rows_seen: usize,
+    /// The entries that are mapped. A block of sorted rows uses a short stretch of a sorted dictionary.
+    covered: Range<usize>,
     /// `Some(None)` if some entry fails; no row may use that entry, so rows are then evaluated themselves.
     mapped: Option<Option<Arc<Dictionary>>>,
 }
@@ -91,22 +97,38 @@ impl PerEntry {
             (self.dictionary, self.rows_seen, self.mapped) = (dictionary.id(), 0, None);
         }
         self.rows_seen += codes.len();
-        // A large dictionary is worth its cost only once enough rows have used it.
-        if self.mapped.is_none() && dictionary.entries.len() <= self.rows_seen * 4 {
-            let batch = Batch::from_arrays([dictionary.entries.clone()], dictionary.entries.len());
-            let results = self.inner.evaluate(Rows { batch: &batch, selection: None }).ok();
-            let unchanged = |results: &Array| match (&results.values, &dictionary.entries.values) {
-                (columnar::Values::Text(after), columnar::Values::Text(before)) => {
-                    std::ptr::eq(after.views(), before.views()) && results.nulls == dictionary.entries.nulls
+        let all = dictionary.entries.len();
+        if self.mapped.is_none() || self.covered.len() < all {
+            let used = if all <= SMALL_DICTIONARY { 0..all } else { code_range(codes) };
+            if self.mapped.is_none() || used.start < self.covered.start || used.end > self.covered.end {
+                // Room to spare, so that the next blocks seldom need more.
+                let spare = used.len() / 2;
+                let wanted = used.start.saturating_sub(spare)..all.min(used.end + spare);
+                // A large stretch is worth its cost only once enough rows have come since the last one.
+                if wanted.len() > self.rows_seen * 4 {
+                    return None;
                 }
-                _ => false,
-            };
-            let results = results.map(|results| results.flat());
-            self.mapped = Some(
-                results.map(|results| if unchanged(&results) { dictionary.clone() } else { Dictionary::new(results) }),
-            );
+                (self.mapped, self.covered, self.rows_seen) = (Some(self.map(dictionary, wanted.clone())), wanted, 0);
+            }
         }
-        Some(Vector::Coded(codes.clone(), self.mapped.clone()??))
+        let mapped = self.mapped.clone()??;
+        let codes = match self.covered.start as u32 {
+            0 => codes.clone(),
+            first => codes.iter().map(|code| code - first).collect(),
+        };
+        Some(Vector::Coded(codes, mapped))
+    }
+
+    fn map(&mut self, dictionary: &Arc<Dictionary>, entries: Range<usize>) -> Option<Arc<Dictionary>> {
+        let batch = Batch::from_arrays([dictionary.entries.slice(entries.start, entries.len())], entries.len());
+        let results = self.inner.evaluate(Rows { batch: &batch, selection: None }).ok()?.flat();
+        let unchanged = match (&results.values, &dictionary.entries.values) {
+            (columnar::Values::Text(after), columnar::Values::Text(before)) => {
+                std::ptr::eq(after.views(), before.views()) && results.nulls == dictionary.entries.nulls
+            }
+            _ => false,
+        };
+        Some(if unchanged { dictionary.clone() } else { Dictionary::new(results) })
     }
 }
 
@@ -151,6 +173,7 @@ impl Node {
                     column: position(only)?,
                     inner,
                     dictionary: 0,
+                    covered: 0..0,
                     rows_seen: 0,
                     mapped: None,
                 }))

@@ -199,6 +199,17 @@ pub struct ColumnDefinition {
     pub constraints: Vec<Constraint>,
 }
 
+impl ColumnDefinition {
+    /// Whether it is a name and a type alone.
+    pub fn is_plain(&self) -> bool {
+        self.default.is_none()
+            && self.identity.is_none()
+            && self.encoding.is_none()
+            && self.constraints.is_empty()
+            && !(self.dist_key || self.sort_key || self.caseless || self.not_null)
+    }
+}
+
 #[derive(Clone, Copy)]
 pub struct Identity {
     pub seed: i64,

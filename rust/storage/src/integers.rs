@@ -120,21 +120,25 @@ vectorized! {
     }
 }
 
-/// Repeats each value as often as its run is long.
-pub fn expand<T: Copy + Default>(values: impl Iterator<Item = T>, lengths: &[i64]) -> Vec<T> {
-    // Writing eight whatever the length spares short runs a mispredicted loop.
-    let total = lengths.iter().sum::<i64>() as usize;
-    let mut expanded = vec![T::default(); total + 8];
-    let mut start = 0;
-    for (value, &length) in values.zip(lengths) {
-        expanded[start..start + 8].fill(value);
-        if length > 8 {
-            expanded[start..start + length as usize].fill(value);
+vectorized! {
+    /// Repeats each value as often as its run is long.
+    pub fn expand<T: Copy + Default, I: Iterator<Item = T>>(values: I, lengths: &[i64]) -> Vec<T> {
+        // Writing whole strides whatever the length spares most runs a mispredicted loop.
+        const STRIDE: usize = 32;
+        let total = lengths.iter().sum::<i64>() as usize;
+        let mut expanded = vec![T::default(); total + STRIDE];
+        let mut end = 0;
+        for (value, &length) in values.zip(lengths) {
+            let mut start = end;
+            end += length as usize;
+            while start < end {
+                expanded[start..start + STRIDE].copy_from_slice(&[value; STRIDE]);
+                start += STRIDE;
+            }
         }
-        start += length as usize;
+        expanded.truncate(total);
+        expanded
     }
-    expanded.truncate(total);
-    expanded
 }
 
 fn selected<T: Copy>(values: Vec<T>, selection: Option<&[u32]>) -> Vec<T> {

@@ -36,7 +36,7 @@ struct Tables<'a> {
 impl Sink for Tables<'_> {
     fn push(&mut self, batch: Batch, origin: Origin) -> Result<bool> {
         let slice = if self.aggregate.per_slice { origin.slice } else { 0 };
-        self.tables.entry(slice).or_insert_with(|| GroupTable::new(self.aggregate)).update(&batch)?;
+        self.tables.entry(slice).or_insert_with(|| GroupTable::new(self.aggregate)).add(&batch)?;
         Ok(true)
     }
 

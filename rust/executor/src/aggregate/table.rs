@@ -3,7 +3,7 @@ use plan::Aggregate;
 
 use super::accumulators::{Accumulator, Groups, accumulator};
 use super::holistic::Holistic;
-use crate::keys::{KeyCache, KeyIndex};
+use crate::keys::{KeyCache, KeyIndex, combinations};
 
 /// Groups with their unfinished aggregates.
 pub(super) struct Partial {
@@ -48,8 +48,10 @@ impl<'a> GroupTable<'a> {
             Some(accumulator) => Call::Running(accumulator),
             None => Call::Holistic(Holistic::new(call.clone())),
         };
-        let (index, calls) =
-            (KeyIndex::new(aggregate.keys.iter().map(|(_, key)| key)), aggregate.calls.iter().map(call).collect());
+        let (index, calls) = (
+            KeyIndex::new(aggregate.keys.iter().map(|(_, key)| key)).without_find(),
+            aggregate.calls.iter().map(call).collect(),
+        );
         Self {
             aggregate,
             index,
@@ -98,7 +100,7 @@ impl<'a> GroupTable<'a> {
     /// Takes a batch of the keys and then the calls' operands. Returns each row's group.
     pub fn update(&mut self, batch: &Batch) -> Result<Vec<u32>> {
         let (keys, mut operands) = batch.columns.split_at(self.aggregate.keys.len());
-        let ids = self.assign(keys, batch.rows);
+        let ids = combinations::lookup(keys, batch.rows, |keys, rows| self.assign(keys, rows));
         let single = keys.iter().all(|key| matches!(key, Vector::Constant(..)));
         let groups = Groups { ids: &ids, count: self.groups(), single };
         for (call, (_, written)) in self.calls.iter_mut().zip(&self.aggregate.calls) {
@@ -111,17 +113,33 @@ impl<'a> GroupTable<'a> {
         Ok(ids)
     }
 
+    /// Like [`Self::update`], where no row's group is needed.
+    pub fn add(&mut self, batch: &Batch) -> Result<()> {
+        let only_counts = batch.columns.len() == self.aggregate.keys.len();
+        let Some((keys, counts)) = only_counts.then(|| combinations::tally(&batch.columns, batch.rows)).flatten()
+        else {
+            return self.update(batch).map(drop);
+        };
+        let states = vec![vec![Array::from(counts)]; self.calls.len()];
+        self.merge_block(&keys, keys[0].len(), &states)
+    }
+
+    fn merge_block(&mut self, keys: &[Vector], rows: usize, states: &[Vec<Array>]) -> Result<()> {
+        let ids = self.assign(keys, rows);
+        let groups = Groups { ids: &ids, count: self.groups(), single: false };
+        for (call, state) in self.calls.iter_mut().zip(states) {
+            if let Call::Running(accumulator) = call {
+                accumulator.merge(groups, state)?;
+            }
+        }
+        Ok(())
+    }
+
     pub fn merge(&mut self, partial: &Partial) -> Result<()> {
         for start in (0..partial.groups).step_by(BLOCK_ROWS) {
             let rows = BLOCK_ROWS.min(partial.groups - start);
             let block = partial.map(rows, |array| array.slice(start, rows));
-            let ids = self.assign(&block.keys.into_iter().map(Vector::Flat).collect::<Vec<_>>(), rows);
-            let groups = Groups { ids: &ids, count: self.groups(), single: false };
-            for (call, state) in self.calls.iter_mut().zip(&block.states) {
-                if let Call::Running(accumulator) = call {
-                    accumulator.merge(groups, state)?;
-                }
-            }
+            self.merge_block(&block.keys.into_iter().map(Vector::Flat).collect::<Vec<_>>(), rows, &block.states)?;
         }
         Ok(())
     }

@@ -3,6 +3,7 @@
 //! Each key column becomes 64-bit words: integers as they are, text by its number in an interner, NULL as a flag.
 //! A [`WordTable`] then packs and looks up the words. A dictionary's entries are looked up once, as rows first use them.
 
+pub(crate) mod combinations;
 mod words;
 
 use std::borrow::Cow;
@@ -140,6 +141,12 @@ impl KeyIndex {
         Self { table: WordTable::new(columns.len() * 3), columns }
     }
 
+    /// For an index that is only inserted into. While a key ascends, it then keeps slots for the latest keys alone.
+    pub fn without_find(mut self) -> Self {
+        self.table.seal_passed_keys();
+        self
+    }
+
     pub fn len(&self) -> usize {
         self.table.len()
     }
@@ -182,7 +189,7 @@ impl KeyIndex {
         };
         match keys {
             [only] => cache.whole.lookup(only, |values| find(&[Vector::Flat(values.clone())], values.len())),
-            _ => find(keys, rows),
+            _ => combinations::lookup(keys, rows, find),
         }
     }
 }

@@ -9,7 +9,7 @@ use std::borrow::Cow;
 use columnar::bitpack::width_of;
 use columnar::hash::mix;
 use columnar::select::{greatest, min_max};
-use columnar::{ABSENT, vectorized};
+use columnar::{ABSENT, BLOCK_ROWS, vectorized};
 
 /// An array of up to this many bits is always used; a larger one only if it is not too sparse.
 const SMALL_ARRAY_BITS: u32 = 17;
@@ -29,11 +29,19 @@ struct Field {
     /// Where it lies in a packed key.
     part: usize,
     shift: u32,
+    /// While no batch has had a value below an earlier batch's: the least of the latest.
+    floor: Option<i64>,
+    /// Whether a floor is kept.
+    watched: bool,
 }
 
 impl Field {
     fn mask(&self) -> u64 {
         !u64::MAX.unbounded_shl(self.bits)
+    }
+
+    fn value(&self, key: &[u64]) -> i64 {
+        self.base.wrapping_add((key[self.part] >> self.shift & self.mask()) as i64)
     }
 
     fn holds(&self, value: i64) -> bool {
@@ -43,13 +51,15 @@ impl Field {
     /// Takes in a range of values. Returns whether the field had to change.
     fn cover(&mut self, (least, greatest): (i64, i64)) -> bool {
         let first = self.seen.is_none();
+        self.watched &= self.seen.is_none_or(|(_, high)| least >= high);
+        self.floor = self.watched.then_some(least);
         let (least, greatest) = self.seen.map_or((least, greatest), |(low, high)| (low.min(least), high.max(greatest)));
         self.seen = Some((least, greatest));
         let span = greatest.abs_diff(least);
         if !first && span <= self.mask() && self.holds(least) && self.holds(greatest) {
             return false;
         }
-        self.bits = width_of(if first { span } else { span.saturating_add(span / 4) });
+        self.bits = width_of(if first { span } else { span.saturating_add(span / 4) }).max(self.bits);
         let from_zero = least >= 0 && greatest as u64 <= self.mask();
         self.base = if from_zero { 0 } else { least.wrapping_sub(((self.mask() - span) / 2).min(span / 8) as i64) };
         true
@@ -71,6 +81,8 @@ pub(super) struct WordTable {
     /// The packed keys, by id.
     keys: Vec<u64>,
     slots: Slots,
+    /// The first keys have no slots: they are below this field's floor, so that no row can have them.
+    sealed: Option<(usize, usize)>,
     /// Whether the last batch brought a new key.
     growing: bool,
 }
@@ -94,12 +106,31 @@ impl WordTable {
             bits: 0,
             keys: Vec::new(),
             slots: Slots::Array(vec![0]),
+            sealed: None,
             growing: true,
         }
     }
 
+    /// Keeps the slots in cache for sorted input. [`Self::find`] must not be used after this.
+    pub fn seal_passed_keys(&mut self) {
+        self.fields.iter_mut().for_each(|field| field.watched = true);
+    }
+
     pub fn len(&self) -> usize {
         self.keys.len() / self.parts
+    }
+
+    fn sealed_keys(&self) -> usize {
+        self.sealed.map_or(0, |(keys, _)| keys)
+    }
+
+    fn seal(&mut self) {
+        let passed = |(position, field): (usize, &Field)| {
+            let floor = field.floor.filter(|_| self.sealed.is_none_or(|(_, by)| by == position))?;
+            let open = self.keys.chunks_exact(self.parts).skip(self.sealed_keys());
+            Some((self.sealed_keys() + open.take_while(|key| field.value(key) < floor).count(), position))
+        };
+        self.sealed = self.fields.iter().enumerate().filter_map(passed).max().filter(|&(keys, _)| keys > 0);
     }
 
     pub fn memory(&self) -> usize {
@@ -142,27 +173,38 @@ impl WordTable {
             used += field.bits;
             self.bits += field.bits;
         }
-        let unpacked = |field: &Field| {
-            let value = |key: &[u64]| field.base.wrapping_add((key[field.part] >> field.shift & field.mask()) as i64);
-            (field.bits > 0 || field.base != 0).then(|| self.keys.chunks_exact(old_parts).map(value).collect())
+        let repacked = |table: &Self, keys: &[u64]| {
+            let unpacked = |field: &Field| {
+                (field.bits > 0 || field.base != 0)
+                    .then(|| keys.chunks_exact(old_parts).map(|key| field.value(key)).collect())
+            };
+            table.pack(&old.iter().map(unpacked).collect::<Vec<_>>(), keys.len() / old_parts).0
         };
-        self.keys = self.pack(&old.iter().map(unpacked).collect::<Vec<_>>(), count).0;
+        // Keys never get shorter, so going backwards by blocks works in place.
+        self.keys.resize(count * self.parts, 0);
+        for start in (0..count).step_by(BLOCK_ROWS).rev() {
+            let block = repacked(self, &self.keys[start * old_parts..count.min(start + BLOCK_ROWS) * old_parts]);
+            self.keys[start * self.parts..][..block.len()].copy_from_slice(&block);
+        }
     }
 
-    /// Makes slots for `expected` keys, and enters those that there are.
-    fn rebuild(&mut self, expected: usize) {
+    /// Makes slots with room for `more` keys, and enters those that there are.
+    fn rebuild(&mut self, more: usize) {
+        let expected = self.len() + more;
         if self.bits <= SMALL_ARRAY_BITS
             || self.bits <= LARGEST_ARRAY_BITS && 1 << self.bits <= expected * SLOTS_PER_KEY
         {
             let mut slots = vec![0; 1 << self.bits];
             self.keys.iter().zip(1..).for_each(|(&key, id)| slots[key as usize] = id);
-            self.slots = Slots::Array(slots);
+            (self.slots, self.sealed) = (Slots::Array(slots), None);
             return;
         }
+        self.seal();
+        let (sealed, expected) = (self.sealed_keys(), expected - self.sealed_keys());
         let mut slots =
             vec![0; (expected * 2).next_power_of_two().max((expected * 8).next_power_of_two().min(1 << 14))];
         let mask = slots.len() - 1;
-        for (tag, id) in self.tags(&self.keys).into_iter().zip(1..) {
+        for (tag, id) in self.tags(&self.keys[sealed * self.parts..]).into_iter().zip(sealed as u64 + 1..) {
             let mut slot = tag as usize & mask;
             while slots[slot] != 0 {
                 slot = (slot + 1) & mask;
@@ -257,8 +299,10 @@ impl WordTable {
         if changed {
             self.repack(&old);
         }
-        if changed || matches!(&self.slots, Slots::Hashed(slots) if (self.len() + rows) * 3 > slots.len() * 2) {
-            self.rebuild(self.len() + rows);
+        let reopened = self.sealed.take_if(|(_, by)| !self.fields[*by].watched).is_some();
+        let needed = self.len() - self.sealed_keys() + rows;
+        if changed || reopened || matches!(&self.slots, Slots::Hashed(slots) if needed * 3 > slots.len() * 2) {
+            self.rebuild(rows);
         }
         let (packed, mut ids) = self.pack(words, rows);
         let tags = if let Slots::Hashed(_) = self.slots { self.tags(&packed) } else { Vec::new() };
@@ -334,6 +378,23 @@ mod tests {
     use std::collections::HashMap;
 
     use super::*;
+
+    #[test]
+    fn ascending_keys_are_sealed_and_still_found_when_they_return() {
+        let (mut table, mut expected) = (WordTable::new(2), HashMap::new());
+        table.seal_passed_keys();
+        for batch in (0..300).chain([7, 299, 300]) {
+            let times: Vec<i64> = (0..=100).map(|row| (batch * 100 + row) / 7 * 1_000_000).collect();
+            let codes: Vec<i64> = (0..=100).map(|row| row % 3).collect();
+            let ids = table.insert(&[Some(times[..].into()), Some(codes[..].into())], times.len());
+            let number = |key| {
+                let next = expected.len() as u32;
+                *expected.entry(key).or_insert(next)
+            };
+            assert!(ids.into_iter().eq(times.into_iter().zip(codes).map(number)), "batch {batch}");
+            assert!(batch != 298 || table.sealed_keys() > table.len() / 2);
+        }
+    }
 
     #[test]
     fn ids_match_a_hash_map_as_ranges_grow() {

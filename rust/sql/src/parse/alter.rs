@@ -8,8 +8,15 @@ use crate::statement::{Alteration, Design, ObjectKind, Statement};
 impl Cursor<'_> {
     pub(super) fn alter(&mut self) -> Result<Statement> {
         self.expect("alter")?;
-        if self.words("table") || self.words("view") {
+        if self.words("table") {
             return Ok(Statement::AlterTable(self.name()?, self.list(Self::alteration)?));
+        }
+        if self.words("view") {
+            let name = self.name()?;
+            if !matches!(self.peek_word(), "rename" | "owner") {
+                return self.expected("RENAME or OWNER TO");
+            }
+            return Ok(Statement::AlterTable(name, vec![self.alteration()?]));
         }
         if self.words("schema") {
             let name = self.identifier()?;

@@ -26,6 +26,11 @@ impl Cursor<'_> {
             }))
         } else if !or_replace && self.words("table") {
             self.create_table(temporary)
+        } else if (or_replace || temporary)
+            && (matches!(self.peek_word(), "table" | "schema")
+                || matches!((self.peek_word(), self.word_at(1)), ("external", "table" | "schema")))
+        {
+            self.expected(if or_replace { "VIEW" } else { "TABLE or VIEW" })
         } else if self.words("external table") {
             self.external_table()
         } else if let Some(external) = self.one_of(&[("schema", false), ("external schema", true)]) {
@@ -50,6 +55,7 @@ impl Cursor<'_> {
             | "unique" | "sequence" | "trigger" | "type" | "domain" | "extension" | "rule") => {
                 unsupported!("{verb} {}", kind.to_uppercase())
             }
+
             _ => self.expected("TABLE, VIEW or SCHEMA"),
         }
     }

@@ -166,9 +166,7 @@ impl Context<'_> {
                     external.properties.retain(|(key, _)| lookup(properties, key).is_none());
                     external.properties.extend_from_slice(properties);
                 }
-                Alteration::AddColumn(column)
-                    if column.default.is_none() && !column.not_null && column.constraints.is_empty() =>
-                {
+                Alteration::AddColumn(column) if column.is_plain() => {
                     external.columns.push(ColumnDefinition::plain(
                         external.columns.len() as u32,
                         Field::new(&column.name, column.ty),

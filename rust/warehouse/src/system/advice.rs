@@ -1,7 +1,7 @@
 //! Proposes distribution and sort keys, from the session's queries and from the data.
 
+use columnar::Result;
 use columnar::source::Table;
-use columnar::{Result, Value};
 use storage::{Distribution, HotTable};
 
 use super::storage::{hot_tables, slice_rows};
@@ -40,7 +40,7 @@ fn recommendations(context: &Context) -> Result<Rows> {
         for (kind, advice) in [("diststyle", advisor.distribution()?), ("sortkey", advisor.sort_key()?)] {
             rows.extend(advice.map(|(clause, reason)| {
                 let ddl = format!("ALTER TABLE {}.{} {clause}", quoted(&schema), quoted(object.name()));
-                row![kind, DATABASE, object.id, Value::Null, ddl, "f", object.name(), reason]
+                row![kind, DATABASE, object.id, 0i64, ddl, "f", object.name(), reason]
             }));
         }
     }
