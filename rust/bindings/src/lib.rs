@@ -16,6 +16,8 @@ use warehouse::{AwsAccess, Credentials, Options, Parameter};
 #[global_allocator]
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
+const KEEP_FREED_MEMORY_MS: std::ffi::c_long = 10_000;
+
 fn raise(py: Python, error: &Error) -> PyErr {
     let class = match error.kind() {
         ErrorKind::Programming => "ProgrammingError",
@@ -171,6 +173,9 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     if std::env::var_os("RUST_BACKTRACE").is_none() {
         std::panic::set_hook(Box::new(|_| {}));
     }
+    // The next statement then reuses the last one's memory; faulting it in anew costs a third of a large aggregation.
+    // SAFETY: it only stores a number in the allocator's options.
+    unsafe { mimalloc::sys::mi_option_set_default(mimalloc::sys::mi_option_purge_delay, KEEP_FREED_MEMORY_MS) };
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<Session>()?;
     module.add_class::<Outcome>()
