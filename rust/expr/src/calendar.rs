@@ -243,7 +243,7 @@ mod tests {
                 (date.year, date.month, date.day),
                 (expected.year().into(), expected.month().into(), expected.day().into())
             );
-            assert_eq!(date.days(), days.into());
+            assert_eq!(date.days(), i64::from(days));
             assert_eq!(iso_week(days.into()), (expected.iso_week().year().into(), expected.iso_week().week().into()));
         }
     }
