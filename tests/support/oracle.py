@@ -6,6 +6,8 @@ import duckdb
 def open_duckdb():
     duck = duckdb.connect(config={"threads": 1, "autoinstall_known_extensions": False})
     duck.execute("set default_null_order = 'nulls_last_on_asc_first_on_desc'")
+    # DuckDB 2.0.1 rewrites `date_trunc(part, date) >= timestamp` so that it keeps too many rows.
+    duck.execute("set disabled_optimizers = 'expression_rewriter'")
     return duck
 
 

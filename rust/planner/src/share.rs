@@ -1,14 +1,16 @@
 //! Decides which common subplans run once.
 //!
 //! One that is read once, or only scans and filters, is copied into its readers, where their filters can reach it.
-//! The others are optimized on their own, and the executor keeps their rows.
+//! So is one whose readers each want a different part of it. The others are optimized on their own, and the executor keeps their rows.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use columnar::Result;
-use expr::Column;
+use expr::{Column, Comparison, Expr, Op};
 use plan::{Node, Plan};
+
+use crate::{decorrelate, push_filters};
 
 type Rules<'a> = dyn Fn(Plan, &[Column]) -> Result<Plan> + 'a;
 
@@ -19,6 +21,20 @@ pub fn optimize_all(plan: Plan, outputs: &[Column], rules: &Rules) -> Result<Pla
             readers.entry(Arc::as_ptr(shared)).or_insert((shared.clone(), 0)).1 += 1;
         }
     });
+    let mut wanted = HashMap::new();
+    if readers.values().any(|(shared, count)| *count > 1 && may_split(shared))
+        && let Ok(flat) = decorrelate::apply(plan.clone())
+    {
+        find_equalities(&push_filters::apply(flat), &mut wanted);
+    }
+    for (address, parts) in wanted {
+        if let Some((shared, count)) = readers.get_mut(&address)
+            && *count == parts.len()
+            && splits(shared, &parts)
+        {
+            *count = 1;
+        }
+    }
     rules(Sharing { readers, optimized: HashMap::new(), rules }.resolve(plan)?, outputs)
 }
 
@@ -33,6 +49,55 @@ fn is_cheap(plan: &Plan) -> bool {
     !plan.is_volatile()
         && !plan
             .exists(&mut |node| !matches!(node, Node::Scan(_) | Node::Filter(_) | Node::Project(_) | Node::Values(..)))
+}
+
+/// Copies within copies could grow without bound, and copies of a limit or a window could break ties differently.
+fn may_split(shared: &Plan) -> bool {
+    !shared.is_volatile()
+        && !shared.exists(&mut |node| {
+            matches!(node, Node::Shared(..) | Node::Limit { .. } | Node::Window(_) | Node::Recursive(..))
+        })
+}
+
+/// The operand and the constant of `operand = constant`.
+fn equality(filter: &Expr) -> Option<(&Expr, &Expr)> {
+    match (&filter.op, filter.args.as_slice()) {
+        (Op::Compare(Comparison::Eq), [operand, constant]) if matches!(constant.op, Op::Literal(_)) => {
+            Some((operand, constant))
+        }
+        _ => None,
+    }
+}
+
+/// For each filtered reader of a shared plan, the equalities that it asks of that plan's columns.
+fn find_equalities(plan: &Plan, wanted: &mut HashMap<*const Plan, Vec<Vec<Expr>>>) {
+    if let Node::Filter(filters) = &plan.node
+        && let Node::Shared(shared, mapping) = &plan.inputs[0].node
+    {
+        let equalities = filters.iter().filter(|filter| equality(filter).is_some());
+        let part = equalities.map(|filter| filter.clone().substitute(&mapping.definitions(0))).collect();
+        wanted.entry(Arc::as_ptr(shared)).or_default().push(part);
+    }
+    plan.inputs.iter().for_each(|input| find_equalities(input, wanted));
+}
+
+/// Whether no two parts share a row, and each part's conditions reach the scans, so that copies repeat little work.
+fn splits(shared: &Plan, parts: &[Vec<Expr>]) -> bool {
+    let filters_left = |plan: Plan| {
+        let mut left = 0;
+        push_filters::apply(plan)
+            .visit(&mut |node| left += if let Node::Filter(filters) = node { filters.len() } else { 0 });
+        left
+    };
+    let disjoint = |one: &[Expr], other: &[Expr]| {
+        one.iter().filter_map(equality).any(|a| other.iter().filter_map(equality).any(|b| a.0 == b.0 && a.1 != b.1))
+    };
+    let Some(Ok(flat)) = may_split(shared).then(|| decorrelate::apply(shared.clone())) else { return false };
+    let own = filters_left(flat.clone());
+    parts.iter().enumerate().all(|(index, part)| {
+        parts[..index].iter().all(|other| disjoint(part, other))
+            && filters_left(flat.clone().filter(part.clone())) <= own
+    })
 }
 
 impl Sharing<'_> {
