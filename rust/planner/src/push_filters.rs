@@ -6,7 +6,7 @@
 use expr::{Column, Expr, Op};
 use plan::{Definition, Join, JoinKind, Node, Plan};
 
-use crate::simplify::{conditions, implied, rejects_nulls};
+use crate::simplify::{carried_constants, conditions, implied, rejects_nulls};
 
 const SIZE_LIMIT: usize = 200;
 
@@ -177,6 +177,10 @@ fn join(mut plan: Plan, mut filters: Vec<Expr>) -> Plan {
         }
         to_left.extend(side_of(&mut filters, &left_columns));
         to_right = side_of(&mut on, &right_columns);
+        // Other joins hand their keys to the scans as they run.
+        if kind == JoinKind::Left {
+            to_right.extend(carried_constants(&to_left, &on, &right_columns));
+        }
     }
     push(left, to_left).join(kind, push(right, to_right), on).filter(filters)
 }

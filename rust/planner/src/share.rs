@@ -7,9 +7,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use columnar::Result;
-use expr::{Column, Comparison, Expr, Op};
+use expr::{Column, Expr};
 use plan::{Node, Plan};
 
+use crate::simplify::equality;
 use crate::{decorrelate, push_filters};
 
 type Rules<'a> = dyn Fn(Plan, &[Column]) -> Result<Plan> + 'a;
@@ -57,16 +58,6 @@ fn may_split(shared: &Plan) -> bool {
         && !shared.exists(&mut |node| {
             matches!(node, Node::Shared(..) | Node::Limit { .. } | Node::Window(_) | Node::Recursive(..))
         })
-}
-
-/// The operand and the constant of `operand = constant`.
-fn equality(filter: &Expr) -> Option<(&Expr, &Expr)> {
-    match (&filter.op, filter.args.as_slice()) {
-        (Op::Compare(Comparison::Eq), [operand, constant]) if matches!(constant.op, Op::Literal(_)) => {
-            Some((operand, constant))
-        }
-        _ => None,
-    }
 }
 
 /// For each filtered reader of a shared plan, the equalities that it asks of that plan's columns.

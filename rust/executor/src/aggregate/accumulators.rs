@@ -14,6 +14,8 @@ pub(super) struct Groups<'a> {
     pub count: usize,
     /// Whether every row is known to be in one group, whose state can then stay in a register.
     pub single: bool,
+    /// Each group's rows, if the groups are so few that this keeps their states in registers too.
+    pub members: Option<&'a [Vec<u32>]>,
 }
 
 pub(super) trait Accumulator: Send {
@@ -152,6 +154,14 @@ impl<S: State, V, F: Fn(S, S) -> Option<S>> Fold<S, V, F> {
             self.seen.get_or_insert_with(|| vec![true; self.states.len()]);
         }
         self.states.resize(groups.count, self.identity);
+        if let (Some(members), None, Vector::Flat(values)) = (groups.members, &self.seen, values) {
+            let values = slice(values);
+            for (state, rows) in self.states.iter_mut().zip(members) {
+                let total = rows.iter().map(|&row| values[row as usize].into()).try_fold(*state, &self.combine);
+                *state = total.ok_or_else(|| out_of_range(self.ty))?;
+            }
+            return Ok(());
+        }
         let applied = without_nulls(groups.ids, values, |ids, values| {
             if let Some(seen) = &mut self.seen {
                 seen.resize(groups.count, false);
@@ -217,6 +227,9 @@ impl Accumulator for Count {
         let counts = self.counts.as_mut_slice();
         let mut count = |ids: &[u32]| match ids.first() {
             Some(&id) if groups.single => counts[id as usize] += ids.len() as i64,
+            _ if let Some(members) = groups.members.filter(|_| ids.len() == groups.ids.len()) => {
+                counts.iter_mut().zip(members).for_each(|(count, rows)| *count += rows.len() as i64)
+            }
             _ => ids.iter().for_each(|&id| counts[id as usize] += 1),
         };
         match values {

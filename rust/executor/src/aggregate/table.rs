@@ -1,9 +1,13 @@
+use columnar::select::positions;
 use columnar::{Array, BLOCK_ROWS, Batch, Result, Vector, Workers};
 use plan::Aggregate;
 
 use super::accumulators::{Accumulator, Groups, accumulator};
 use super::holistic::Holistic;
 use crate::keys::{KeyCache, KeyIndex, combinations};
+
+/// Up to this many groups, rows are listed group by group, once for all the calls.
+const FEW_GROUPS: usize = 8;
 
 /// Groups with their unfinished aggregates.
 pub(super) struct Partial {
@@ -84,7 +88,7 @@ impl<'a> GroupTable<'a> {
         let ids = self.index.insert(keys, rows, &mut self.cache);
         if self.index.len() > known {
             // New ids first appear in order.
-            let mut firsts = columnar::select::positions(&ids, |id| id >= known as u32);
+            let mut firsts = positions(&ids, |id| id >= known as u32);
             let mut found = 0;
             for index in 0..firsts.len() {
                 firsts[found] = firsts[index];
@@ -102,7 +106,9 @@ impl<'a> GroupTable<'a> {
         let (keys, mut operands) = batch.columns.split_at(self.aggregate.keys.len());
         let ids = combinations::lookup(keys, batch.rows, |keys, rows| self.assign(keys, rows));
         let single = keys.iter().all(|key| matches!(key, Vector::Constant(..)));
-        let groups = Groups { ids: &ids, count: self.groups(), single };
+        let members = (!single && self.groups() <= FEW_GROUPS && self.calls.len() > 1)
+            .then(|| (0..self.groups() as u32).map(|group| positions(&ids, |id| id == group)).collect::<Vec<_>>());
+        let groups = Groups { ids: &ids, count: self.groups(), single, members: members.as_deref() };
         for (call, (_, written)) in self.calls.iter_mut().zip(&self.aggregate.calls) {
             let own = operands.split_off(..written.exprs().count()).expect("the batch has every operand");
             match call {
@@ -126,7 +132,7 @@ impl<'a> GroupTable<'a> {
 
     fn merge_block(&mut self, keys: &[Vector], rows: usize, states: &[Vec<Array>]) -> Result<()> {
         let ids = self.assign(keys, rows);
-        let groups = Groups { ids: &ids, count: self.groups(), single: false };
+        let groups = Groups { ids: &ids, count: self.groups(), single: false, members: None };
         for (call, state) in self.calls.iter_mut().zip(states) {
             if let Call::Running(accumulator) = call {
                 accumulator.merge(groups, state)?;

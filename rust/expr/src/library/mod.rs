@@ -27,7 +27,13 @@ enum Bound {
 }
 
 /// Redshift's functions that we lack, by the start of their names.
-const ABSENT: [&str; 22] = [
+const ABSENT: [&str; 28] = [
+    "width_bucket",
+    "to_varbyte",
+    "getbit",
+    "slice_num",
+    "is_integer",
+    "current_user_id",
     "st_",
     "hll",
     "json_parse",
