@@ -1,7 +1,8 @@
 //! Decides which common subplans run once.
 //!
 //! One that is read once, or only scans and filters, is copied into its readers, where their filters can reach it.
-//! So is one whose readers each want a different part of it. The others are optimized on their own, and the executor keeps their rows.
+//! So is one whose readers each want a different part of it.
+//! The others are optimized on their own, and the executor keeps their rows.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -28,20 +29,19 @@ pub fn optimize_all(plan: Plan, outputs: &[Column], rules: &Rules) -> Result<Pla
     {
         find_equalities(&push_filters::apply(flat), &mut wanted);
     }
-    for (address, parts) in wanted {
-        if let Some((shared, count)) = readers.get_mut(&address)
-            && *count == parts.len()
-            && splits(shared, &parts)
-        {
-            *count = 1;
-        }
-    }
-    rules(Sharing { readers, optimized: HashMap::new(), rules }.resolve(plan)?, outputs)
+    let is_copied = |address, shared: &Plan, count| {
+        count == 1
+            || is_cheap(shared)
+            || wanted.get(address).is_some_and(|parts| parts.len() == count && splits(shared, parts))
+    };
+    // `readers` holds each plan to the end, so that its address stays its own.
+    let copied =
+        readers.iter().map(|(address, (shared, count))| (*address, is_copied(address, shared, *count))).collect();
+    rules(Sharing { copied, optimized: HashMap::new(), rules }.resolve(plan)?, outputs)
 }
 
 struct Sharing<'a> {
-    /// Holds each plan too, so that its address stays its own.
-    readers: HashMap<*const Plan, (Arc<Plan>, usize)>,
+    copied: HashMap<*const Plan, bool>,
     optimized: HashMap<*const Plan, Arc<Plan>>,
     rules: &'a Rules<'a>,
 }
@@ -97,7 +97,7 @@ impl Sharing<'_> {
             return plan.try_map_inputs(|input| self.resolve(input));
         };
         let address = Arc::as_ptr(shared);
-        if self.readers[&address].1 == 1 || is_cheap(shared) {
+        if self.copied[&address] {
             let copy;
             (copy, mapping.sources[0]) = shared.duplicate(&mapping.sources[0]);
             return Ok(self.resolve(copy)?.project(mapping.definitions(0)));

@@ -1,7 +1,7 @@
 //! Simplifies conditions, for which NULL is as good as false.
 
 use columnar::Value;
-use expr::{Column, Expr, Op};
+use expr::{Column, Comparison, Expr, Op};
 
 /// The condition as a list of terms that must all hold.
 pub fn conditions(condition: Expr) -> Vec<Expr> {
@@ -43,7 +43,7 @@ pub fn implied(condition: &Expr, columns: &[Column]) -> Option<Expr> {
 /// The operand and the constant of `operand = constant`.
 pub fn equality(filter: &Expr) -> Option<(&Expr, &Expr)> {
     match (&filter.op, filter.args.as_slice()) {
-        (Op::Compare(expr::Comparison::Eq), [operand, constant]) if constant.as_literal().is_some() => {
+        (Op::Compare(Comparison::Eq), [operand, constant]) if constant.as_literal().is_some() => {
             Some((operand, constant))
         }
         _ => None,
@@ -53,13 +53,10 @@ pub fn equality(filter: &Expr) -> Option<(&Expr, &Expr)> {
 /// From `a = constant` among `filters` and `a = b` among `on`: `b = constant`, where `b` reads only `columns`.
 pub fn carried_constants(filters: &[Expr], on: &[Expr], columns: &[Column]) -> Vec<Expr> {
     let mut carried = Vec::new();
-    for key in
-        on.iter().filter(|key| key.op == Op::Compare(expr::Comparison::Eq) && !key.may_fail() && !key.is_volatile())
-    {
+    for key in on.iter().filter(|key| key.op == Op::Compare(Comparison::Eq) && !key.may_fail() && !key.is_volatile()) {
         for (operand, constant) in filters.iter().filter_map(equality) {
             let Some(side) = key.args.iter().position(|arg| arg == operand) else { continue };
-            let mut condition = key.clone();
-            condition.args = vec![key.args[1 - side].clone(), constant.clone()];
+            let condition = key.args[1 - side].clone().compare(Comparison::Eq, constant.clone());
             carried.extend(condition.reads_only(columns).then_some(condition));
         }
     }

@@ -54,7 +54,7 @@ fn number(keys: &[Vector], rows: usize) -> Option<(Vec<u32>, usize)> {
     Some((numbers, count))
 }
 
-/// The first row of each combination that occurs, in order, given the rows that may be one.
+/// The first row of each combination that occurs, by its number, given the rows that may be one.
 fn first_rows(numbers: &[u32], count: usize, rows: impl DoubleEndedIterator<Item = u32>) -> Vec<u32> {
     let mut firsts = vec![ABSENT; count];
     rows.rev().for_each(|row| firsts[numbers[row as usize] as usize] = row);

@@ -29,10 +29,8 @@ struct Field {
     /// Where it lies in a packed key.
     part: usize,
     shift: u32,
-    /// While no batch has had a value below an earlier batch's: the least of the latest.
+    /// Kept if keys may be sealed, and while no batch has had a value below an earlier batch's: the least of the latest.
     floor: Option<i64>,
-    /// Whether a floor is kept.
-    watched: bool,
 }
 
 impl Field {
@@ -51,8 +49,7 @@ impl Field {
     /// Takes in a range of values. Returns whether the field had to change.
     fn cover(&mut self, (least, greatest): (i64, i64)) -> bool {
         let first = self.seen.is_none();
-        self.watched &= self.seen.is_none_or(|(_, high)| least >= high);
-        self.floor = self.watched.then_some(least);
+        self.floor = self.floor.and(self.seen.is_none_or(|(_, high)| least >= high).then_some(least));
         let (least, greatest) = self.seen.map_or((least, greatest), |(low, high)| (low.min(least), high.max(greatest)));
         self.seen = Some((least, greatest));
         let span = greatest.abs_diff(least);
@@ -113,7 +110,7 @@ impl WordTable {
 
     /// Keeps the slots in cache for sorted input. [`Self::find`] must not be used after this.
     pub fn seal_passed_keys(&mut self) {
-        self.fields.iter_mut().for_each(|field| field.watched = true);
+        self.fields.iter_mut().for_each(|field| field.floor = Some(i64::MIN));
     }
 
     pub fn len(&self) -> usize {
@@ -299,7 +296,7 @@ impl WordTable {
         if changed {
             self.repack(&old);
         }
-        let reopened = self.sealed.take_if(|(_, by)| !self.fields[*by].watched).is_some();
+        let reopened = self.sealed.take_if(|(_, by)| self.fields[*by].floor.is_none()).is_some();
         let needed = self.len() - self.sealed_keys() + rows;
         if changed || reopened || matches!(&self.slots, Slots::Hashed(slots) if needed * 3 > slots.len() * 2) {
             self.rebuild(rows);

@@ -58,6 +58,11 @@ pub(super) fn strip_word<'a>(text: &'a str, word: &str) -> Option<(&'a str, &'a 
     text.split_at_checked(word.len()).filter(|(start, _)| start.eq_ignore_ascii_case(word))
 }
 
+/// The literal text in double quotes at the start, and what follows. The end of the text closes an open quote.
+pub(super) fn strip_quoted(text: &str) -> Option<(&str, &str)> {
+    text.strip_prefix('"').map(|inside| inside.split_once('"').unwrap_or((inside, "")))
+}
+
 impl Pattern {
     pub fn for_copy(text: &str) -> Self {
         Self { for_copy: true, ..Self::new(text) }
@@ -74,8 +79,7 @@ impl Pattern {
                     strip_word(after, "TH").map_or((None, after), |(th, after)| (Some(Case::of(th)), after));
                 items.push(Item::Field { name, case: Case::of(written), padded, ordinal });
                 rest = after;
-            } else if first == '"' {
-                let (quoted, after) = rest[1..].split_once('"').unwrap_or((&rest[1..], ""));
+            } else if let Some((quoted, after)) = strip_quoted(rest) {
                 items.extend(quoted.chars().map(Item::Literal));
                 rest = after;
             } else {

@@ -1,6 +1,6 @@
 //! The numeric patterns of TO_CHAR and TO_NUMBER.
 
-use super::datetime_pattern::strip_word;
+use super::datetime_pattern::{strip_quoted, strip_word};
 use super::format::put;
 use super::number::parse_decimal;
 
@@ -86,8 +86,7 @@ impl NumberPattern {
             {
                 items.push(item);
                 rest = after;
-            } else if first == '"' {
-                let (quoted, after) = rest[1..].split_once('"').unwrap_or((&rest[1..], ""));
+            } else if let Some((quoted, after)) = strip_quoted(rest) {
                 items.extend(quoted.chars().map(Item::Literal));
                 rest = after;
             } else {

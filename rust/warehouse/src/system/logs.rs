@@ -121,23 +121,22 @@ fn slices(step: &StepRecord) -> Vec<(usize, u64, Option<ScanRows>)> {
     if slices.is_empty() { vec![(0, 0, None)] } else { slices }
 }
 
+/// The columns that start a step's row for one slice.
+fn slice_place(step: &StepRecord, slice: usize) -> Vec<Value> {
+    row![slice, step.segment, step.step, step.started_at, step.ended_at]
+}
+
 fn hot_scan(_: &QueryRecord, step: &StepRecord) -> Rows {
     let Some(scan) = step.scan.as_ref().filter(|scan| scan.table_id.is_some()) else { return Vec::new() };
     let describe = |(slice, rows, counts): (usize, u64, Option<ScanRows>)| {
         let ScanRows { blocks, scanned, live, .. } = counts.unwrap_or_default();
-        let place = row![
-            slice,
-            step.segment,
-            step.step,
-            step.started_at,
-            step.ended_at,
-            rows,
-            rows * step.width as u64,
-            blocks,
-            2,
-            scan.table_id
-        ];
-        [place, row![flag(scan.skipped_blocks > 0), flag(false), scanned, live, &scan.table, flag(false)]].concat()
+        let sizes = row![rows, rows * step.width as u64, blocks, 2, scan.table_id];
+        [
+            slice_place(step, slice),
+            sizes,
+            row![flag(scan.skipped_blocks > 0), flag(false), scanned, live, &scan.table, flag(false)],
+        ]
+        .concat()
     };
     slices(step).into_iter().map(describe).collect()
 }
@@ -166,17 +165,8 @@ fn summary(_: &QueryRecord, step: &StepRecord) -> Rows {
 
 fn report(_: &QueryRecord, step: &StepRecord) -> Rows {
     let describe = |(slice, rows, counts): (usize, u64, Option<ScanRows>)| {
-        let place = row![
-            slice,
-            step.segment,
-            step.step,
-            step.started_at,
-            step.ended_at,
-            step.ended_at - step.started_at,
-            rows,
-            rows * step.width as u64
-        ];
-        [place, label_and_scan(step, counts.map_or(0, |counts| counts.scanned))].concat()
+        let sizes = row![step.ended_at - step.started_at, rows, rows * step.width as u64];
+        [slice_place(step, slice), sizes, label_and_scan(step, counts.map_or(0, |counts| counts.scanned))].concat()
     };
     slices(step).into_iter().map(describe).collect()
 }
