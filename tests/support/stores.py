@@ -22,6 +22,14 @@ class Folder:
         draft.replace(target)
         return self.url(key)
 
+    def read(self, key):
+        return (self.path / key).read_bytes()
+
+    def keys(self, prefix=""):
+        """Every file whose key starts with the prefix, hidden ones too, in order."""
+        found = (file.relative_to(self.path).as_posix() for file in self.path.rglob("*") if file.is_file())
+        return sorted(key for key in found if key.startswith(prefix))
+
     def delete(self, key):
         (self.path / key).unlink()
 
@@ -54,7 +62,6 @@ class Bucket:
     def __init__(self, server):
         self.server = server
         self.name = f"slicehouse-{uuid.uuid4().hex[:12]}"
-        self.keys = set()
         server.client.create_bucket(Bucket=self.name)
 
     def url(self, key=""):
@@ -62,14 +69,22 @@ class Bucket:
 
     def write(self, key, content):
         self.server.client.put_object(Bucket=self.name, Key=key, Body=content)
-        self.keys.add(key)
         return self.url(key)
+
+    def read(self, key):
+        return self.server.client.get_object(Bucket=self.name, Key=key)["Body"].read()
+
+    def keys(self, prefix=""):
+        """Every object whose key starts with the prefix, hidden ones too, in order."""
+        pages = self.server.client.get_paginator("list_objects_v2").paginate(Bucket=self.name, Prefix=prefix)
+        return sorted(entry["Key"] for page in pages for entry in page.get("Contents", []))
 
     def delete(self, key):
         self.server.client.delete_object(Bucket=self.name, Key=key)
-        self.keys.remove(key)
 
     def destroy(self):
-        for key in list(self.keys):
-            self.delete(key)
+        # On MinIO, an object hides the folder of the same name until it is gone.
+        while keys := self.keys():
+            for key in keys:
+                self.delete(key)
         self.server.client.delete_bucket(Bucket=self.name)
