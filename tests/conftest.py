@@ -12,6 +12,7 @@ import slicehouse
 
 pytest.register_assert_rewrite("support")
 
+from support.loopback import Loopback, forward_to  # noqa: E402
 from support.oracle import open_duckdb  # noqa: E402
 from support.stores import Bucket, Folder, S3Server  # noqa: E402
 
@@ -19,15 +20,20 @@ S3_SERVERS = ["moto", "real"]
 
 
 def pytest_configure(config):
-    """Keep every AWS client on this machine and away from the developer's own credentials."""
+    """Keep every cloud client on this machine and away from the developer's own credentials."""
     # Bound but never listening: a test that forgot its S3 fixture is refused at once.
     dead_end = socket.socket()
     dead_end.bind(("127.0.0.1", 0))
     config.add_cleanup(dead_end.close)
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
+    nowhere = f"http://127.0.0.1:{dead_end.getsockname()[1]}"
+    for name in [name for name in os.environ if name.startswith(("AWS_", "AZURE_", "GOOGLE_"))]:
         del os.environ[name]
     os.environ.update(
-        S3Server(f"http://127.0.0.1:{dead_end.getsockname()[1]}").environment(),
+        S3Server(nowhere).environment(),
+        STORAGE_EMULATOR_HOST=nowhere,
+        CLOUDSDK_CONFIG=os.devnull,
+        AZURE_CONFIG_DIR=os.devnull,
+        BOTO_CONFIG=os.devnull,
         AWS_EC2_METADATA_DISABLED="true",
         AWS_CONFIG_FILE=os.devnull,
         AWS_SHARED_CREDENTIALS_FILE=os.devnull,
@@ -76,6 +82,21 @@ def s3(request):
 
 
 @pytest.fixture
+def moto(request):
+    """An empty bucket on moto, which also has STS and Glue."""
+    return new_bucket(request, "moto")
+
+
+@pytest.fixture
+def proxy(request, monkeypatch):
+    """Stands between the product and the test's `s3` or `moto` bucket. The bucket's own methods bypass it."""
+    bucket = request.getfixturevalue("s3" if "s3" in request.fixturenames else "moto")
+    with Loopback(forward_to(bucket.server.endpoint)) as server:
+        monkeypatch.setenv("AWS_ENDPOINT_URL", server.endpoint)
+        yield server
+
+
+@pytest.fixture
 def folder(tmp_path):
     files = Folder(tmp_path / "files")
     yield files
@@ -92,8 +113,9 @@ def store(request, folder):
 @pytest.fixture
 def con(request):
     # A connection may read the AWS variables as it opens, so the bucket has to come first.
-    for name in {"s3", "store"}.intersection(request.fixturenames):
-        request.getfixturevalue(name)
+    for name in ("s3", "store", "moto", "proxy"):
+        if name in request.fixturenames:
+            request.getfixturevalue(name)
     with slicehouse.connect() as connection:
         yield connection
 

@@ -49,13 +49,18 @@ class S3Server:
             "AWS_DEFAULT_REGION": "us-east-1",
         }
 
+    def storage_options(self):
+        return {"endpoint_url": self.endpoint, "key": self.access_key, "secret": self.secret_key}
+
     @functools.cached_property
     def client(self):
+        return self.service("s3")
+
+    def service(self, name, region="us-east-1"):
         import boto3
 
-        return boto3.Session(self.access_key, self.secret_key, region_name="us-east-1").client(
-            "s3", endpoint_url=self.endpoint
-        )
+        session = boto3.Session(self.access_key, self.secret_key, region_name=region)
+        return session.client(name, endpoint_url=self.endpoint)
 
 
 class Bucket:
