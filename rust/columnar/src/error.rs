@@ -19,29 +19,71 @@ pub enum ErrorKind {
     Internal,
 }
 
+/// Why a value does not fit its type, where a reader of files may be told to forgive that.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Misfit {
+    TooLong,
+    NotUtf8,
+    OutOfRange,
+}
+
 /// Boxed, so that a `Result` in a per-row loop stays in registers.
 #[derive(Clone, Debug)]
-pub struct Error(Box<(ErrorKind, String)>);
+pub struct Error(Box<Details>);
+
+#[derive(Clone, Debug)]
+struct Details {
+    kind: ErrorKind,
+    message: String,
+    misfit: Option<Misfit>,
+    /// The line and the column of the SQL, from 1.
+    position: Option<(u64, u64)>,
+}
 
 impl Error {
     #[cold]
     pub fn new(kind: ErrorKind, message: impl Into<String>) -> Self {
-        Self(Box::new((kind, message.into())))
+        Self(Box::new(Details { kind, message: message.into(), misfit: None, position: None }))
     }
 
     pub fn kind(&self) -> ErrorKind {
-        self.0.0
+        self.0.kind
     }
 
     /// Says where the error happened: `"{place}: {message}"`.
     pub fn within(self, place: impl fmt::Display) -> Self {
-        Self::new(self.kind(), format!("{place}: {self}"))
+        self.reworded(|message| format!("{place}: {message}"))
+    }
+
+    pub fn reworded(mut self, change: impl FnOnce(&str) -> String) -> Self {
+        self.0.message = change(&self.0.message);
+        self
+    }
+
+    /// Points a mistake in a statement at a place in its SQL, unless a narrower one is known.
+    pub fn at(mut self, position: (u64, u64)) -> Self {
+        self.0.position =
+            self.0.position.or(Some(position).filter(|_| self.kind() == ErrorKind::Programming && position.0 > 0));
+        self
+    }
+
+    pub fn take_position(&mut self) -> Option<(u64, u64)> {
+        self.0.position.take()
+    }
+
+    pub fn because(mut self, misfit: Misfit) -> Self {
+        self.0.misfit = Some(misfit);
+        self
+    }
+
+    pub fn misfit(&self) -> Option<Misfit> {
+        self.0.misfit
     }
 }
 
 impl fmt::Display for Error {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.0.1)
+        f.write_str(&self.0.message)
     }
 }
 
@@ -49,7 +91,7 @@ impl std::error::Error for Error {}
 
 impl From<std::io::Error> for Error {
     fn from(error: std::io::Error) -> Self {
-        Self::new(ErrorKind::Operational, error.to_string())
+        error.downcast().unwrap_or_else(|error: std::io::Error| Self::new(ErrorKind::Operational, error.to_string()))
     }
 }
 

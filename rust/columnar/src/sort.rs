@@ -3,11 +3,10 @@
 //! Each column becomes unsigned integers that order as it does, in as few bits as its range needs. Those are packed
 //! with the row number into one machine word where they fit, so that the sort compares plain integers.
 
-use rayon::slice::ParallelSliceMut;
-
 use crate::bitpack::width_of;
 use crate::select::min_max;
-use crate::{Array, Interner, Strings, Values, Workers, float_order};
+use crate::task::{Task, checkpoint};
+use crate::{Array, Interner, Result, Strings, Values, Workers, float_order};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Direction {
@@ -32,64 +31,79 @@ impl Codes {
     }
 }
 
-fn sort<T: Ord + Send>(values: &mut [T], workers: Workers) {
-    // Splitting at the median lets each thread run the standard library's sort on its own part.
+/// Splitting at medians lets each thread run the standard library's sort on parts that end soon enough to be stopped.
+fn sort<T: Ord + Send>(values: &mut [T], workers: Workers) -> Result<()> {
+    const PART_ROWS: usize = 1 << 20;
     let workers = workers.for_rows(values.len());
-    if workers.threads() == 1 {
-        return values.sort_unstable();
+    let part_rows = values.len().div_ceil(workers.threads()).clamp(1 << 14, PART_ROWS);
+    if values.is_sorted() {
+        return Ok(());
     }
-    fn split<T: Ord + Send>(values: &mut [T], ways: usize) {
-        if ways <= 1 || values.len() < 1 << 14 {
-            return values.sort_unstable();
-        }
-        let (low, _, high) = values.select_nth_unstable(values.len() / 2);
-        rayon::join(|| split(low, ways / 2), || split(high, ways.div_ceil(2)));
+    let mut parts = vec![values];
+    while parts[0].len() > part_rows {
+        let halves = workers.map(parts, |part| {
+            let (low, _, high) = part.select_nth_unstable(part.len() / 2);
+            Ok([low, high])
+        });
+        parts = halves?.into_iter().flatten().collect();
     }
-    if !values.is_sorted() {
-        workers.install(|| split(values, workers.threads()));
-    }
+    workers
+        .map(parts, |part| {
+            part.sort_unstable();
+            Ok(())
+        })
+        .map(drop)
 }
 
 /// The place of each string among the distinct strings.
-fn ranks(strings: &Strings, workers: Workers) -> Vec<i64> {
+fn ranks(strings: &Strings, workers: Workers) -> Result<Vec<i64>> {
     let mut interner = Interner::default();
-    let ids = interner.insert(strings);
+    let mut ids = Vec::with_capacity(strings.len());
+    for start in (0..strings.len()).step_by(1 << 16) {
+        checkpoint()?;
+        ids.extend(interner.insert(&strings.slice(start, (strings.len() - start).min(1 << 16))));
+    }
     let distinct = interner.finish();
     let head = |text: &str| text.bytes().chain([0; 8]).take(8).fold(0u64, |head, byte| head << 8 | u64::from(byte));
     let mut sorted: Vec<_> = distinct.iter().zip(0u32..).map(|(text, id)| (head(text), text, id)).collect();
-    sort(&mut sorted, workers);
+    sort(&mut sorted, workers)?;
     let mut rank_of = vec![0; sorted.len()];
     sorted.iter().zip(0..).for_each(|(&(.., id), rank)| rank_of[id as usize] = rank);
-    crate::select::gather(&rank_of, &ids)
+    Ok(crate::select::gather(&rank_of, &ids))
 }
 
-fn encode(array: &Array, direction: Direction, workers: Workers) -> Vec<Codes> {
+fn encode(array: &Array, direction: Direction, workers: Workers) -> Result<Vec<Codes>> {
+    checkpoint()?;
     let codes = |values: &[i64]| Codes::new(values, direction.descending);
     let Some(nulls) = &array.nulls else {
-        return match &array.values {
+        return Ok(match &array.values {
             Values::Int(values) => vec![codes(values)],
             Values::Float(values) => vec![codes(&values.iter().map(|&value| float_order(value)).collect::<Vec<_>>())],
-            Values::Text(values) => vec![codes(&ranks(values, workers))],
+            Values::Text(values) => vec![codes(&ranks(values, workers)?)],
             Values::Wide(values) => {
                 let half = |half: fn(i128) -> i64| codes(&values.iter().map(|&value| half(value)).collect::<Vec<_>>());
                 vec![half(|value| (value >> 64) as i64), half(|value| value as i64 ^ i64::MIN)]
             }
-        };
+        });
     };
     let flags = nulls.iter().map(|valid| u64::from(valid == direction.nulls_first)).collect();
     let mut fields = vec![Codes { codes: flags, bits: 1 }];
-    for field in encode(&array.without_nulls(), direction, workers) {
+    for field in encode(&array.without_nulls(), direction, workers)? {
         fields.push(Codes { codes: crate::select::spread(&field.codes, nulls, 0), bits: field.bits });
     }
-    fields
+    Ok(fields)
 }
 
 /// Row numbers in sorted order; ties keep their order.
-pub fn sorted_rows(keys: &[(Array, Direction)], rows: usize, workers: Workers) -> Vec<u32> {
+pub fn sorted_rows(keys: &[(Array, Direction)], rows: usize, workers: Workers) -> Result<Vec<u32>> {
     if rows <= 1 {
-        return (0..rows as u32).collect();
+        return Ok((0..rows as u32).collect());
     }
-    let fields = keys.iter().flat_map(|(array, direction)| encode(array, *direction, workers));
+    let fields = workers
+        .for_rows(rows)
+        .map(keys, |(array, direction)| encode(array, *direction, workers))?
+        .into_iter()
+        .flatten();
     let mut words: Vec<Codes> = Vec::new();
     for field in fields.filter(|field| field.bits > 0) {
         match words.last_mut() {
@@ -101,32 +115,43 @@ pub fn sorted_rows(keys: &[(Array, Direction)], rows: usize, workers: Workers) -
         }
     }
     let row_bits = width_of(rows as u64);
-    match words.as_mut_slice() {
+    Ok(match words.as_mut_slice() {
         [] => (0..rows as u32).collect(),
         [word] if word.bits + row_bits <= 64 => {
             word.codes.iter_mut().zip(0..).for_each(|(code, row)| *code = *code << row_bits | row);
-            sort(&mut word.codes, workers);
+            sort(&mut word.codes, workers)?;
             word.codes.iter().map(|code| (code & ((1 << row_bits) - 1)) as u32).collect()
         }
         [first, rest @ ..] => {
             let keyed = |code: u64, row: u32| u128::from(code) << 32 | u128::from(row);
             let mut order: Vec<u128> = first.codes.iter().zip(0..).map(|(&code, row)| keyed(code, row)).collect();
-            sort(&mut order, workers);
+            sort(&mut order, workers)?;
             let break_ties = |tied: &mut [u128]| {
                 let key = |entry: u128| rest.iter().map(move |word| word.codes[entry as u32 as usize]);
                 tied.sort_by(|&a, &b| key(a).cmp(key(b)));
             };
             let ties = |a: &u128, b: &u128| a >> 32 == b >> 32;
-            match workers.for_rows(rows) {
-                _ if rest.is_empty() => {}
-                workers if workers.threads() == 1 => order.chunk_by_mut(ties).for_each(break_ties),
-                workers => workers.install(|| {
-                    rayon::iter::ParallelIterator::for_each(order.par_chunk_by_mut(ties), break_ties);
-                }),
+            if !rest.is_empty() {
+                let mut stretches = Vec::new();
+                let mut left = order.as_mut_slice();
+                while !left.is_empty() {
+                    let last = left[left.len().min(1 << 16) - 1];
+                    stretches.extend(left.split_off_mut(..left.partition_point(|entry| entry >> 32 <= last >> 32)));
+                }
+                workers.map(stretches, |stretch| {
+                    stretch.chunk_by_mut(ties).for_each(break_ties);
+                    Ok(())
+                })?;
             }
             order.iter().map(|&entry| entry as u32).collect()
         }
-    }
+    })
+}
+
+/// [`sorted_rows`] of one column that is too short to be worth threads or a checkpoint.
+pub fn ascending_rows(values: &Array) -> Vec<u32> {
+    let sort = || sorted_rows(&[(values.clone(), Direction::default())], values.len(), Workers::ONE);
+    Task::help(None, sort).expect("only a task can be stopped")
 }
 
 #[cfg(test)]
@@ -153,7 +178,7 @@ mod tests {
                 .collect();
             let mut expected: Vec<u32> = (0..rows as u32).collect();
             expected.sort_by_cached_key(|&row| columns.iter().map(|values| &values[row as usize]).collect::<Vec<_>>());
-            assert_eq!(sorted_rows(&keys, rows as usize, Workers::new(Some(2))), expected);
+            assert_eq!(sorted_rows(&keys, rows as usize, Workers::new(Some(2))).unwrap(), expected);
         }
     }
 }

@@ -38,7 +38,26 @@ pub trait Table: Debug + Send + Sync {
         Ok(None)
     }
 
+    fn partitions(&self) -> Option<Partitions> {
+        None
+    }
+
+    /// The table with only some of its [`Self::partitions`]. If more `may_go` later, estimates must not list their files.
+    fn with_partitions(&self, _kept: &[u32], _may_go: bool) -> Option<Arc<dyn Table>> {
+        None
+    }
+
     fn scan(&self, request: ScanRequest) -> Result<Arc<dyn Source>>;
+}
+
+/// The keys of an external table's partitions.
+pub struct Partitions {
+    /// Their positions among the table's fields.
+    pub columns: std::ops::Range<usize>,
+    /// A row for each partition that is left.
+    pub keys: Batch,
+    /// How many there were before any was ruled out.
+    pub total: usize,
 }
 
 /// Where a table's rows are.
@@ -159,6 +178,11 @@ pub trait Pruner: Send + Sync {
 
     /// `zones` has an entry for each of [`Self::columns`].
     fn may_match(&self, zones: &[&Zone]) -> bool;
+
+    /// The few values that a column, by its place in [`Self::columns`], must have one of; for Bloom filters.
+    fn wanted_values(&self, _column: usize) -> Option<Vec<Value>> {
+        None
+    }
 }
 
 #[derive(Clone)]
@@ -167,6 +191,8 @@ pub struct ScanRequest {
     pub columns: Vec<usize>,
     pub pruner: Option<Arc<dyn Pruner>>,
     pub threads: usize,
+    /// Bytes of its files that a scan may keep in memory.
+    pub memory: usize,
     pub counters: Arc<ScanCounters>,
 }
 
@@ -202,12 +228,37 @@ pub trait Source: Send + Sync {
         usize::MAX
     }
 
+    /// How many steps its progress has. Those that are not its morsels' it reports itself.
+    fn steps(&self) -> usize {
+        self.morsels()
+    }
+
+    fn steps_of(&self, _morsel: usize) -> usize {
+        1
+    }
+
+    /// The files that it will read, and at most how many of their bytes.
+    fn expected_input(&self) -> (usize, u64) {
+        (0, 0)
+    }
+
     /// The slice that holds a morsel. A slice's morsels are next to one another.
     fn slice_of(&self, _morsel: usize) -> usize {
         0
     }
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()>;
+}
+
+/// Where rows came from. A source's rows are in the order of their origins.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Origin {
+    /// Which of several sources.
+    pub leg: usize,
+    pub morsel: usize,
+    /// Which piece of a stream that several morsels take turns to read.
+    pub piece: usize,
+    pub slice: usize,
 }
 
 /// Takes a block, and says whether it wants more.
@@ -217,9 +268,14 @@ pub type Consumer<'a> = dyn FnMut(&mut dyn Block) -> Result<bool> + 'a;
 pub trait Block {
     fn rows(&self) -> usize;
 
-    /// The rows that are not deleted, if any are.
-    fn live_rows(&mut self) -> Option<Vec<u32>> {
-        None
+    /// The rows that are not deleted or dropped, if any are.
+    fn live_rows(&mut self) -> Result<Option<Vec<u32>>> {
+        Ok(None)
+    }
+
+    /// Where the block belongs, if its morsel does not say.
+    fn origin(&self, of_morsel: Origin) -> Origin {
+        of_morsel
     }
 
     /// Decodes one of the request's columns, for the selected rows or all. Each is asked for at most once.
@@ -234,6 +290,11 @@ impl Block for Batch {
     fn column(&mut self, column: usize, selection: Option<&[u32]>) -> Result<Vector> {
         Ok(self.columns[column].clone().select(selection))
     }
+}
+
+/// Gives a consumer a batch of any size, and says whether it wants more.
+pub fn consume_batch(batch: &Batch, consume: &mut Consumer<'_>) -> Result<bool> {
+    batch.blocks().try_fold(true, |wants_more, mut block| Ok(wants_more && consume(&mut block)?))
 }
 
 /// Rows in a morsel: large enough that work per dictionary is spread thin, small enough to keep every thread busy.

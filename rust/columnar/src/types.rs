@@ -203,10 +203,13 @@ pub struct Field {
     /// `COLLATE CASE_INSENSITIVE`.
     #[serde(default)]
     pub caseless: bool,
+    /// For a struct, array or map, whose `ty` is that of its JSON text.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub shape: Option<std::sync::Arc<crate::Shape>>,
 }
 
 impl Field {
     pub fn new(name: impl Into<String>, ty: SqlType) -> Self {
-        Self { name: name.into(), ty, caseless: false }
+        Self { name: name.into(), ty, caseless: false, shape: None }
     }
 }

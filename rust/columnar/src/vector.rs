@@ -154,6 +154,12 @@ impl Batch {
         Array::concat(layout, &batches.iter().map(|batch| batch.columns[column].flat()).collect::<Vec<_>>())
     }
 
+    /// The batches as one, decoded.
+    pub fn concat(batches: &[Self], layouts: impl Iterator<Item = Layout>) -> Self {
+        let columns = layouts.enumerate().map(|(column, layout)| Self::concat_column(batches, column, layout));
+        Self::from_arrays(columns, batches.iter().map(|batch| batch.rows).sum())
+    }
+
     pub fn memory(&self) -> usize {
         let memory = |column: &Vector| match column {
             Vector::Coded(codes, _) => codes.len() * 4,

@@ -1,15 +1,17 @@
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
 
-use columnar::{Batch, Result, Workers, bail};
+use columnar::source::{Counter, Origin};
+use columnar::{Batch, Result, Workers};
 use expr::{Column, ValueSet};
 use parking_lot::Mutex;
 use plan::Plan;
 
+use crate::collect::RESULT;
+use crate::memory::{Budget, Reservation};
 use crate::pipeline::Sink;
 use crate::scan::TopBound;
-use crate::{ScanReport, StepReport};
+use crate::{Memory, ScanReport, StepReport};
 
 /// Runs the operators that the pipelines lack.
 pub trait Fallback: Sync {
@@ -25,39 +27,21 @@ pub trait Fallback: Sync {
 pub struct Input {
     pub columns: Vec<Column>,
     pub batches: Vec<Batch>,
+    pub(crate) _held: Option<Arc<Reservation>>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub struct Limits {
-    /// Bytes that one operator may hold.
-    pub memory: usize,
-    pub timeout: Option<(Instant, Duration)>,
-}
-
-impl Limits {
-    pub(crate) fn check_time(&self) -> Result<()> {
-        match self.timeout {
-            Some((start, limit)) if start.elapsed() > limit => bail!(
-                Operational,
-                "the statement was cancelled after the statement_timeout of {} ms",
-                limit.as_millis()
-            ),
-            _ => Ok(()),
-        }
-    }
-
-    pub(crate) fn check_memory(&self, bytes: usize) -> Result<()> {
-        if bytes > self.memory {
-            bail!(Operational, "the statement needs more than the memory_limit of {} MB", self.memory / 1_000_000);
-        }
-        Ok(())
-    }
+pub struct Limits<'a> {
+    pub memory: Memory,
+    /// Is asked before each external scan, with the bytes that the statement will then have scanned at most.
+    pub admit_scan: &'a (dyn Fn(u64) -> Result<()> + Sync),
 }
 
 /// The state of one statement.
 pub struct Executor<'a> {
     pub(crate) workers: Workers,
-    pub(crate) limits: Limits,
+    pub(crate) budget: Arc<Budget>,
+    pub(crate) admit_scan: &'a (dyn Fn(u64) -> Result<()> + Sync),
+    pub(crate) admitted_bytes: Counter,
     pub(crate) fallback: &'a dyn Fallback,
     pub(crate) join_keys: Mutex<HashMap<u64, Arc<ValueSet>>>,
     pub(crate) top_bounds: Mutex<HashMap<Column, Arc<TopBound>>>,
@@ -74,9 +58,23 @@ pub(crate) fn address(plan: &Plan) -> usize {
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(workers: Workers, limits: Limits, fallback: &'a dyn Fallback) -> Self {
+    pub fn new(workers: Workers, limits: Limits<'a>, fallback: &'a dyn Fallback) -> Self {
         let (join_keys, top_bounds, shared, work_tables, scans, steps) = Default::default();
-        Self { workers, limits, fallback, join_keys, top_bounds, shared, work_tables, scans, steps }
+        let (budget, admit_scan, admitted_bytes) =
+            (limits.memory.for_statement(), limits.admit_scan, Counter::default());
+        Self {
+            workers,
+            budget,
+            admit_scan,
+            admitted_bytes,
+            fallback,
+            join_keys,
+            top_bounds,
+            shared,
+            work_tables,
+            scans,
+            steps,
+        }
     }
 
     /// The plan's rows in order, each batch passed through `convert` by the thread that made it.
@@ -86,11 +84,7 @@ impl<'a> Executor<'a> {
         columns: &[Column],
         convert: impl Fn(Batch) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        Ok(self
-            .gather(self.open(plan, columns)?, columns, &convert)?
-            .into_iter()
-            .map(|(_, converted)| converted)
-            .collect())
+        Ok(self.gather_all(self.open(plan, columns)?, columns, &convert, RESULT)?.0)
     }
 
     /// Hands the plan's rows to `consume` as they come, from any thread.
@@ -102,11 +96,45 @@ impl<'a> Executor<'a> {
     ) -> Result<()> {
         struct Forward<'a>(&'a (dyn Fn(Batch) -> Result<()> + Sync));
         impl Sink for Forward<'_> {
-            fn push(&mut self, batch: Batch, _: crate::pipeline::Origin) -> Result<bool> {
+            fn push(&mut self, batch: Batch, _: Origin) -> Result<bool> {
                 self.0(batch).map(|()| true)
             }
         }
         self.run(self.open(plan, columns)?, || Ok(Forward(consume))).map(drop)
+    }
+
+    /// Hands the plan's rows to `consume` in order, until it wants no more. One thread runs the last pipeline.
+    pub fn for_each_in_order(
+        &self,
+        plan: &Plan,
+        columns: &[Column],
+        consume: &mut (dyn FnMut(Batch) -> Result<bool> + Send),
+    ) -> Result<()> {
+        struct Forward<'a>(&'a mut (dyn FnMut(Batch) -> Result<bool> + Send), bool);
+        impl Sink for Forward<'_> {
+            fn push(&mut self, batch: Batch, _: Origin) -> Result<bool> {
+                self.1 = self.0(batch)?;
+                Ok(self.1)
+            }
+
+            fn is_satisfied(&self) -> bool {
+                !self.1
+            }
+        }
+        let mut sink = Forward(consume, true);
+        for leg in &self.open(plan, columns)?.legs {
+            leg.begin_stage();
+            self.run_leg(0, leg, 0..leg.source.morsels(), vec![&mut sink])?;
+        }
+        Ok(())
+    }
+
+    pub(crate) fn working_bytes(&self) -> usize {
+        self.budget.working_bytes(self.workers.threads())
+    }
+
+    pub fn spilled_bytes(&self) -> u64 {
+        self.budget.spilled_bytes() as u64
     }
 
     /// `None` for an operator that never ran.
@@ -122,8 +150,10 @@ impl<'a> Executor<'a> {
     pub fn scan_report(&self, plan: &Plan) -> Option<Arc<ScanReport>> {
         let bottom = plan.leftmost();
         let plan::Node::Scan(scan) = &bottom.node else { return None };
-        let (source, rows, shipped_rows, shipped_bytes) = Default::default();
-        let report = || Arc::new(ScanReport { table: scan.table.clone(), source, rows, shipped_rows, shipped_bytes });
+        let (source, rows, partitions, shipped_rows, shipped_bytes) = Default::default();
+        let report = || {
+            Arc::new(ScanReport { table: scan.table.clone(), source, rows, partitions, shipped_rows, shipped_bytes })
+        };
         Some(self.scans.lock().entry(address(bottom)).or_insert_with(report).clone())
     }
 }

@@ -4,16 +4,20 @@
 //! as a pipeline of its own, and returns the pipeline that remains.
 
 mod aggregate;
+mod collect;
 mod context;
 mod join;
 mod keys;
+mod memory;
 mod open;
 mod pipeline;
 mod profile;
 mod scan;
 mod sort;
+mod spill;
 mod steps;
 mod window;
 
 pub use context::{Executor, Fallback, Input, Limits};
+pub use memory::Memory;
 pub use profile::{ScanReport, ScanRows, SliceRows, StepReport};

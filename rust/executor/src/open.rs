@@ -6,10 +6,11 @@ use columnar::{Batch, Result, bail};
 use expr::{Column, Evaluator, Expr};
 use plan::{Mapping, Node, Plan};
 
+use crate::collect::INTERMEDIATE;
 use crate::context::address;
 use crate::pipeline::Pipeline;
 use crate::profile::CountRows;
-use crate::steps::{Filter, Projection, Watch, columns_read, positions};
+use crate::steps::{Filter, Projection, Unnest, Watch, columns_read, positions};
 use crate::{Executor, Input};
 
 /// Rounds of a recursive query. One that goes on longer has no end.
@@ -21,6 +22,11 @@ fn sources(mapping: &Mapping, input: usize, wanted: &[Column]) -> Result<Vec<Col
         .into_iter()
         .map(|position| mapping.sources[input][position].clone())
         .collect())
+}
+
+/// A pipeline of `columns`, with only the `wanted` ones.
+pub(crate) fn picked(pipeline: Pipeline, columns: &[Column], wanted: &[Column]) -> Result<Pipeline> {
+    Ok(if columns == wanted { pipeline } else { pipeline.then(Projection::of_columns(wanted, columns)?) })
 }
 
 impl Executor<'_> {
@@ -47,7 +53,8 @@ impl Executor<'_> {
     }
 
     pub(crate) fn input(&self, plan: &Plan, columns: Vec<Column>) -> Result<Input> {
-        Ok(Input { batches: self.batches(self.open(plan, &columns)?, &columns)?, columns })
+        let (batches, held) = self.gather_all(self.open(plan, &columns)?, &columns, &Ok, INTERMEDIATE)?;
+        Ok(Input { batches, columns, _held: Some(Arc::new(held)) })
     }
 
     /// A pipeline over rows in memory.
@@ -62,12 +69,16 @@ impl Executor<'_> {
 
     fn fall_back(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
         let inputs = plan.inputs.iter().map(|input| self.input(input, input.columns())).collect::<Result<_>>()?;
-        self.replay(&Input { columns: plan.columns(), batches: self.fallback.run(plan, inputs, self.workers)? }, wanted)
+        self.replay(
+            &Input { columns: plan.columns(), batches: self.fallback.run(plan, inputs, self.workers)?, _held: None },
+            wanted,
+        )
     }
 
     fn operator(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
-        let in_memory =
-            |columns: &[Column], batches| self.replay(&Input { columns: columns.to_vec(), batches }, wanted);
+        let in_memory = |columns: &[Column], batches| {
+            self.replay(&Input { columns: columns.to_vec(), batches, _held: None }, wanted)
+        };
         match &plan.node {
             Node::Scan(scan) => self.scan(plan, scan, wanted),
             Node::Values(columns, rows) => {
@@ -96,10 +107,27 @@ impl Executor<'_> {
             }
             Node::Join(join) => self.join(plan, join, wanted),
             Node::Aggregate(aggregate) => {
-                in_memory(&plan.columns(), self.aggregate(&plan.inputs[0], aggregate, &|_| {})?)
+                picked(self.aggregate(&plan.inputs[0], aggregate, &|_| {})?, &plan.columns(), wanted)
             }
-            Node::Window(calls) => self.replay(&self.window(&plan.inputs[0], calls, wanted)?, wanted),
-            Node::Sort(keys, limit) => in_memory(wanted, vec![self.sort(&plan.inputs[0], keys, *limit, wanted)?]),
+            Node::Window(calls) => {
+                let rows = self.window(&plan.inputs[0], calls, wanted)?;
+                picked(
+                    Pipeline::of_batches(&rows.batches, rows.columns.len(), self.workers.threads()),
+                    &rows.columns,
+                    wanted,
+                )
+            }
+            Node::Unnest(unnest) => {
+                let mut columns: Vec<_> = wanted.iter().filter(|column| **column != unnest.element).cloned().collect();
+                let exprs: Vec<_> = columns.iter().map(Column::expr).chain([unnest.collection.clone()]).collect();
+                columns.push(unnest.element.clone());
+                picked(
+                    self.computed(&plan.inputs[0], &exprs)?.then(Unnest { keeps_empty: unnest.keeps_empty }),
+                    &columns,
+                    wanted,
+                )
+            }
+            Node::Sort(keys, limit) => self.sort(&plan.inputs[0], keys, *limit, wanted),
             Node::Limit { offset, count } => {
                 let end = offset.saturating_add(count.unwrap_or(usize::MAX));
                 let mut batches = if *count == Some(0) {
@@ -153,10 +181,12 @@ impl Executor<'_> {
         match &fragment.node {
             Node::Aggregate(aggregate) if !self.fallback.claims(fragment) => {
                 let columns = fragment.columns();
-                let mut merged = CountRows::new(self.start_step(fragment));
-                let batches = self.aggregate(&fragment.inputs[0], aggregate, &|rows| count(rows, &columns))?;
-                batches.iter().for_each(|batch| merged.count(batch.rows, 0));
-                self.replay(&Input { columns, batches }, wanted)
+                let merged = CountRows::new(self.start_step(fragment));
+                picked(
+                    self.aggregate(&fragment.inputs[0], aggregate, &|rows| count(rows, &columns))?.then(merged),
+                    &columns,
+                    wanted,
+                )
             }
             _ => {
                 let columns = wanted.to_vec();
@@ -167,13 +197,12 @@ impl Executor<'_> {
 
     fn recurse(&self, plan: &Plan, id: u64, mapping: &Mapping) -> Result<Vec<Batch>> {
         let mut newest = self.input(&plan.inputs[0], mapping.sources[0].clone())?.batches;
-        let (mut all, mut bytes) = (Vec::new(), 0);
+        let (mut all, held) = (Vec::new(), self.budget.reservation());
         for _ in 0..RECURSION_LIMIT {
             if newest.is_empty() {
                 return Ok(all);
             }
-            bytes += newest.iter().map(Batch::memory).sum::<usize>();
-            self.limits.check_memory(bytes)?;
+            held.require(newest.iter().map(Batch::memory).sum(), "the rows of a recursive query")?;
             all.extend_from_slice(&newest);
             self.work_tables.lock().insert(id, newest);
             newest = self.input(&plan.inputs[1], mapping.sources[1].clone())?.batches;

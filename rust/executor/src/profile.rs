@@ -43,7 +43,7 @@ impl CountRows {
         Self { own: StepReport::starting_now(), shared }
     }
 
-    pub fn count(&mut self, rows: usize, slice: usize) {
+    fn count(&mut self, rows: usize, slice: usize) {
         *self.own.rows.entry(slice).or_default() += rows as u64;
         self.own.ended = Instant::now();
     }
@@ -93,6 +93,8 @@ pub struct ScanReport {
     pub table: Arc<dyn Table>,
     pub source: Arc<ScanCounters>,
     pub rows: Mutex<SliceRows<ScanRows>>,
+    /// How many partitions were left to read, and how many there are.
+    pub partitions: std::sync::OnceLock<(usize, usize)>,
     /// What left the spectrum layer.
     pub shipped_rows: Counter,
     pub shipped_bytes: Counter,

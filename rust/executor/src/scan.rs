@@ -73,7 +73,7 @@ impl BlockReader {
 
     pub fn read(&mut self, block: &mut dyn Block) -> Result<Batch> {
         self.review();
-        let mut selection = block.live_rows();
+        let mut selection = block.live_rows()?;
         let mut rows = selection.as_ref().map_or(block.rows(), Vec::len);
         self.counts =
             self.counts.plus(&ScanRows { blocks: 1, scanned: block.rows() as u64, live: rows as u64, kept: 0 });
@@ -129,6 +129,10 @@ impl BlockReader {
         self.blocks += 1;
     }
 
+    pub fn table_name(&self) -> Option<&str> {
+        self.report.as_ref().map(|report| report.table.name())
+    }
+
     pub fn report(&mut self, slice: usize) {
         if let Some(report) = &self.report {
             let mut rows = report.rows.lock();
@@ -155,6 +159,10 @@ impl Pruner for ScanPruner {
         self.top.as_ref().is_some_and(|top| top.descending)
     }
 
+    fn wanted_values(&self, column: usize) -> Option<Vec<columnar::Value>> {
+        self.filters.as_ref()?.wanted_values(column)
+    }
+
     fn may_match(&self, zones: &[&Zone]) -> bool {
         self.filters.as_ref().is_none_or(|filters| filters.may_match(zones))
             && self.top.as_ref().is_none_or(|top| {
@@ -165,6 +173,17 @@ impl Pruner for ScanPruner {
 
 impl Executor<'_> {
     pub(crate) fn scan(&self, plan: &Plan, scan: &Scan, wanted: &[Column]) -> Result<Pipeline> {
+        let pipeline = self.plan_scan(plan, scan, wanted)?;
+        self.admitted_bytes.add(pipeline.legs[0].source.expected_input().1 as usize);
+        (self.admit_scan)(self.admitted_bytes.get()).map(|()| pipeline)
+    }
+
+    /// The files that a scan would read, and at most how many of their bytes, without what joins will rule out.
+    pub fn expected_input(&self, plan: &Plan, scan: &Scan) -> Result<(usize, u64)> {
+        Ok(self.plan_scan(plan, scan, &plan.columns())?.legs[0].source.expected_input())
+    }
+
+    fn plan_scan(&self, plan: &Plan, scan: &Scan, wanted: &[Column]) -> Result<Pipeline> {
         let resolved = |filter: &Expr| match filter.op {
             Op::JoinKeys(slot) => {
                 self.join_keys.lock().get(&slot).map(|keys| (Expr { op: Op::In(keys.clone()), ..filter.clone() }, true))
@@ -172,7 +191,7 @@ impl Executor<'_> {
             _ => Some((filter.clone(), false)),
         };
         let (conditions, optional): (Vec<_>, Vec<_>) = scan.filters.iter().filter_map(resolved).unzip();
-        let columns = columns_read(wanted, &conditions);
+        let (columns, has_join_keys) = (columns_read(wanted, &conditions), optional.contains(&true));
         let filter = |(condition, optional): (&Expr, bool)| {
             let read = condition.columns();
             let cost = 1.0
@@ -211,7 +230,12 @@ impl Executor<'_> {
         let report = self.scan_report(plan).expect("the plan is a scan");
         let stored =
             positions(&columns, &plan.columns())?.into_iter().map(|position| scan.columns[position].1).collect();
-        let source = scan.table.scan(ScanRequest {
+        let table = if has_join_keys { scan.matching_partitions(&conditions, false)? } else { scan.table.clone() };
+        if let Some(partitions) = table.partitions() {
+            report.partitions.get_or_init(|| (partitions.keys.rows, partitions.total));
+        }
+        let source = table.scan(ScanRequest {
+            memory: self.budget.limit() / 8,
             columns: stored,
             pruner,
             threads: self.workers.threads(),

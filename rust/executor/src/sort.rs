@@ -2,27 +2,67 @@
 
 use std::sync::Arc;
 
+use arrow::buffer::ScalarBuffer;
 use columnar::sort::{Direction, sorted_rows};
-use columnar::{Batch, Result, Workers};
+use columnar::source::{Consumer, Origin, Source, consume_batch};
+use columnar::{Batch, Dictionary, Result, Vector, Workers};
 use expr::{Column, Comparison, Evaluator, Expr, ZonePruner};
 use plan::{Node, Plan, SortKey};
 
 use crate::Executor;
-use crate::pipeline::{Origin, Sink, concat};
+use crate::collect::{Kept, Overflow, concat};
+use crate::memory::Reservation;
+use crate::open::picked;
+use crate::pipeline::{Pipeline, Sink};
 use crate::scan::TopBound;
+use crate::spill::{Ranges, Runs};
 
 /// For more rows than this, keeping the best so far costs more than sorting everything.
 const TOP_LIMIT: usize = 1 << 18;
 
-/// Sorts by the batch's first columns, and keeps `limit` rows of the columns from `first_kept` on.
-fn sorted(batch: &Batch, directions: &[Direction], limit: usize, first_kept: usize, workers: Workers) -> Result<Batch> {
+/// The rows of a batch in the order of its first columns.
+pub(crate) fn order_of(batch: &Batch, directions: &[Direction], workers: Workers) -> Result<Vec<u32>> {
     let keys: Vec<_> = batch.columns.iter().zip(directions).map(|(key, &direction)| (key.flat(), direction)).collect();
-    let mut order = sorted_rows(&keys, batch.rows, workers);
-    order.truncate(limit);
-    Ok(Batch {
-        columns: workers.for_rows(order.len()).map(&batch.columns[first_kept..], |column| Ok(column.take(&order)))?,
+    sorted_rows(&keys, batch.rows, workers)
+}
+
+/// The rows at `order`. Nothing is copied: whoever reads them gathers what it needs, in parallel and in cache.
+pub(crate) fn permuted(batch: &Batch, order: Vec<u32>) -> Batch {
+    let order = ScalarBuffer::from(order);
+    Batch {
+        columns: batch
+            .columns
+            .iter()
+            .map(|column| Vector::Coded(order.clone(), Dictionary::new(column.flat())))
+            .collect(),
         rows: order.len(),
-    })
+    }
+}
+
+pub(crate) enum Sorted {
+    InMemory(Batch, Reservation),
+    OnDisk(Ranges),
+}
+
+impl Source for Ranges {
+    fn morsels(&self) -> usize {
+        self.len()
+    }
+
+    fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
+        consume_batch(&self.read(morsel)?, consume).map(drop)
+    }
+}
+
+/// Sort keys and then other values, each once. Returns where the others are.
+pub(crate) fn with_operands(exprs: &mut Vec<Expr>, others: impl IntoIterator<Item = Expr>) -> Vec<usize> {
+    let position = |other: Expr| {
+        exprs.iter().position(|known| known.same_value(&other)).unwrap_or_else(|| {
+            exprs.push(other);
+            exprs.len() - 1
+        })
+    };
+    others.into_iter().map(position).collect()
 }
 
 /// The scanned column that an expression is, if only filters, renames and joins' probes lie between.
@@ -40,18 +80,35 @@ fn scanned_column(plan: &Plan, key: &Expr) -> Option<Expr> {
 }
 
 impl Executor<'_> {
+    /// Sorts a pipeline's rows by its first columns.
+    pub(crate) fn sorted(&self, pipeline: Pipeline, columns: &[Column], directions: &[Direction]) -> Result<Sorted> {
+        let runs = Runs::new(&self.budget, columns, directions, self.working_bytes());
+        let batches = |kept: Kept<Batch>| kept.into_iter().map(|(_, batch)| batch).collect();
+        let Some((kept, held)) =
+            self.gather(pipeline, columns, &Ok, Overflow::Spill(&|kept| runs.add(batches(kept))))?
+        else {
+            return runs.into_ranges().map(Sorted::OnDisk);
+        };
+        columnar::task::begin_stage("Sorting", 0);
+        let all = concat(batches(kept), columns, self.workers)?;
+        let order = order_of(&all, directions, self.workers)?;
+        held.release(held.bytes() / 2);
+        Ok(Sorted::InMemory(permuted(&all, order), held))
+    }
+
     pub(crate) fn sort(
         &self,
         input: &Plan,
         keys: &[SortKey],
         limit: Option<usize>,
         wanted: &[Column],
-    ) -> Result<Batch> {
-        let exprs: Vec<_> = keys.iter().map(|key| key.expr.clone()).chain(wanted.iter().map(Column::expr)).collect();
+    ) -> Result<Pipeline> {
+        let mut exprs: Vec<_> = keys.iter().map(|key| key.expr.clone()).collect();
+        let outputs = with_operands(&mut exprs, wanted.iter().map(Column::expr));
         let columns: Vec<_> = exprs.iter().map(|expr| Column::for_expr("", expr)).collect();
         let directions: Vec<_> = keys.iter().map(|key| key.direction).collect();
-        let batches = match limit.filter(|limit| (1..=TOP_LIMIT).contains(limit)) {
-            None => self.batches(self.computed(input, &exprs)?, &columns)?,
+        let rows = match limit.filter(|limit| (1..=TOP_LIMIT).contains(limit)) {
+            None => self.computed(input, &exprs)?,
             Some(limit) => {
                 let scanned = scanned_column(input, &exprs[0])
                     .map(|key| (key, Arc::new(TopBound { descending: directions[0].descending, entry: None.into() })));
@@ -69,12 +126,19 @@ impl Executor<'_> {
                         scanned: scanned.as_ref(),
                     })
                 };
-                self.run(self.computed(input, &exprs)?, new_top)?.into_iter().flat_map(|top| top.held).collect()
+                let candidates: Vec<_> =
+                    self.run(self.computed(input, &exprs)?, new_top)?.into_iter().flat_map(|top| top.held).collect();
+                Pipeline::of_batches(&candidates, columns.len(), self.workers.threads())
             }
         };
-        let all = self.concat(&batches, &columns)?;
-        drop(batches);
-        sorted(&all, &directions, limit.unwrap_or(usize::MAX), keys.len(), self.workers)
+        let sorted = match self.sorted(rows, &columns, &directions)? {
+            Sorted::InMemory(all, held) => {
+                let first = all.slice(0, all.rows.min(limit.unwrap_or(usize::MAX)));
+                Pipeline::of_batches(&[first], columns.len(), self.workers.threads()).holding(held)
+            }
+            Sorted::OnDisk(ranges) => Pipeline::of_source(ranges, columns.len()),
+        };
+        picked(sorted, &columns, &outputs.into_iter().map(|position| columns[position].clone()).collect::<Vec<_>>())
     }
 }
 
@@ -113,7 +177,8 @@ impl Sink for Top<'_> {
         self.rows += batch.rows;
         self.held.extend((batch.rows > 0).then(|| batch.owned()));
         if self.rows >= self.limit * 2 + 64 {
-            let best = sorted(&concat(&self.held, self.columns), self.directions, self.limit, 0, Workers::ONE)?;
+            let all = concat(std::mem::take(&mut self.held), self.columns, Workers::ONE)?;
+            let best = all.take(&order_of(&all, self.directions, Workers::ONE)?[..self.limit]);
             let last = best.columns[0].flat().value(self.limit - 1);
             self.entry = Some(Evaluator::new(&self.entry_condition(self.columns[0].expr(), &last), self.columns)?);
             if let Some((key, bound)) = self.scanned {

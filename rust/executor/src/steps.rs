@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use columnar::{Batch, Result, Vector, error};
+use columnar::{Array, BLOCK_ROWS, Batch, Result, StringsBuilder, Vector, error};
 use expr::{Column, Evaluator, Expr};
 
 use crate::pipeline::{Emit, Step};
@@ -47,6 +47,11 @@ impl Projection {
             columns.push(column);
         }
         Ok(Self { common, outputs: exprs.iter().map(|expr| Evaluator::new(expr, &columns)).collect::<Result<_>>()? })
+    }
+
+    /// Picks some of the columns.
+    pub fn of_columns(wanted: &[Column], columns: &[Column]) -> Result<Self> {
+        Self::new(&wanted.iter().map(Column::expr).collect::<Vec<_>>(), columns)
     }
 
     pub fn evaluate(&mut self, batch: &Batch) -> Result<Vec<Vector>> {
@@ -104,6 +109,42 @@ impl Step for Filter {
         let rows = self.condition.select(&batch)?;
         batch.columns.truncate(self.width);
         emit(if rows.len() == batch.rows { batch } else { batch.take(&rows) })
+    }
+}
+
+/// Repeats each row for the elements of its last column, which each element then takes the place of.
+#[derive(Clone)]
+pub(crate) struct Unnest {
+    pub keeps_empty: bool,
+}
+
+impl Step for Unnest {
+    fn fork(&self) -> Box<dyn Step> {
+        Box::new(self.clone())
+    }
+
+    fn push(&mut self, mut batch: Batch, _: usize, emit: &mut Emit) -> Result<bool> {
+        let collections = batch.columns.pop().expect("the collection is last").flat();
+        let (mut parents, mut elements, mut padded) = (Vec::new(), StringsBuilder::default(), Vec::new());
+        for row in 0..batch.rows {
+            let before = parents.len();
+            let mut add = |element: &str| (parents.push(row as u32), elements.push(element)).0;
+            collections
+                .is_valid(row)
+                .then(|| expr::nested::elements(collections.strings().get(row), &mut add))
+                .transpose()?;
+            if self.keeps_empty && parents.len() == before {
+                padded.push(before);
+                parents.push(row as u32);
+                elements.push("");
+            }
+        }
+        let elements = Vector::Flat(Array::from(elements.finish()).nullify(padded));
+        parents.chunks(BLOCK_ROWS).zip((0..).step_by(BLOCK_ROWS)).try_fold(true, |wants_more, (rows, start)| {
+            let mut block = batch.take(rows);
+            block.columns.push(elements.slice(start, rows.len()));
+            Ok(wants_more && emit(block)?)
+        })
     }
 }
 

@@ -2,7 +2,7 @@
 
 use columnar::arrow_io::{hex, unhex};
 use columnar::select::min_max;
-use columnar::{Array, Batch, Layout, Result, SqlType, Strings, Value, Vector, bail, error, trim_blanks};
+use columnar::{Array, Batch, Layout, Misfit, Result, SqlType, Strings, Value, Vector, bail, error, trim_blanks};
 
 use crate::calendar::{MICROS_PER_DAY, checked_timestamp, split};
 use crate::decimal::{self, out_of_range, power_of_ten};
@@ -138,7 +138,10 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
         (Varbyte(_), _) if to.is_text() => {
             let text = call.texts(SqlType::TEXT, |row, out| {
                 let bytes = unhex(row.text(0)).unwrap_or_default();
-                out.push_str(str::from_utf8(&bytes).map_err(|_| error!(Data, "the bytes are not valid UTF-8"))?);
+                out.push_str(
+                    str::from_utf8(&bytes)
+                        .map_err(|_| error!(Data, "the bytes are not valid UTF-8").because(Misfit::NotUtf8))?,
+                );
                 Ok(())
             });
             cast(text, to, mode)?
@@ -158,7 +161,7 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
                 let texts = args[0].flat();
                 let fields =
                     (0..texts.len()).map(|row| texts.is_valid(row).then(|| texts.strings().get(row).as_bytes()));
-                reader.read(fields).map_err(|(_, error)| error)
+                reader.read(fields)
             })
         }
         (Boolean, _) if to.is_integer() => unchanged(call),
@@ -235,30 +238,30 @@ fn rescale(args: &[Vector], rows: usize, from: SqlType, to: SqlType) -> Result<A
 
 fn fit(text: &str, length: u32, ty: SqlType, mode: CastMode) -> Result<&str> {
     if mode == CastMode::Assign && trim_blanks(text).len() > length as usize {
-        bail!(Data, "value too long for type {ty}");
+        return Err(error!(Data, "value too long for type {ty}").because(Misfit::TooLong));
     }
     Ok(&text[..text.floor_char_boundary(length as usize)])
 }
 
-/// The first row that a CHAR or VARCHAR cannot hold, and why.
-pub fn first_misfit(texts: &Array, ty: SqlType, mode: CastMode) -> Option<(usize, columnar::Error)> {
+/// Why a CHAR or VARCHAR cannot hold one of the values.
+fn first_misfit(texts: &Array, ty: SqlType, mode: CastMode) -> Option<columnar::Error> {
     let (strings, length) = (texts.strings(), ty.length()?);
     let single_byte = matches!(ty, SqlType::Char(_));
     if !single_byte && strings.lengths().max().unwrap_or(0) <= length as usize {
         return None;
     }
-    strings.iter().enumerate().filter(|&(row, _)| texts.is_valid(row)).find_map(|(row, text)| {
+    strings.iter().enumerate().filter(|&(row, _)| texts.is_valid(row)).find_map(|(_, text)| {
         match fit(text, length, ty, mode) {
             Ok(text) if single_byte && !text.is_ascii() => {
-                Some((row, error!(Data, "multibyte characters are not allowed in type {ty}; use VARCHAR")))
+                Some(error!(Data, "multibyte characters are not allowed in type {ty}; use VARCHAR"))
             }
-            outcome => outcome.err().map(|error| (row, error)),
+            outcome => outcome.err(),
         }
     })
 }
 
 pub fn fit_text(texts: &Array, ty: SqlType, mode: CastMode) -> Result<Array> {
-    if let Some((_, error)) = first_misfit(texts, ty, mode) {
+    if let Some(error) = first_misfit(texts, ty, mode) {
         return Err(error);
     }
     let length = ty.length().unwrap_or(u32::MAX) as usize;

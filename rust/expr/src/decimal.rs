@@ -17,10 +17,11 @@ pub fn power_of_ten(exponent: u8) -> i128 {
 }
 
 pub fn out_of_range(ty: SqlType) -> Error {
-    match ty {
+    let error = match ty {
         SqlType::Decimal(..) => error!(Data, "numeric overflow: the value is out of range for {ty}"),
         _ => error!(Data, "overflow: {ty} out of range"),
-    }
+    };
+    error.because(columnar::Misfit::OutOfRange)
 }
 
 /// Halves go away from zero. The divisor is positive.

@@ -11,6 +11,7 @@ mod evaluate;
 mod expr;
 mod function;
 pub mod library;
+pub mod nested;
 mod prune;
 pub mod text;
 mod value_set;

@@ -40,9 +40,29 @@ impl Pruner for ZonePruner {
     fn may_match(&self, zones: &[&Zone]) -> bool {
         self.test.may_match(zones)
     }
+
+    fn wanted_values(&self, column: usize) -> Option<Vec<Value>> {
+        self.test.points(column)
+    }
 }
 
 impl Test {
+    fn points(&self, column: usize) -> Option<Vec<Value>> {
+        let point = |range: &Range| match range {
+            (Included(low), Included(high)) if low == high => Some(low.clone()),
+
+            _ => None,
+        };
+        match self {
+            Self::All(tests) => tests.iter().find_map(|test| test.points(column)),
+            Self::Any(tests) => {
+                tests.iter().map(|test| test.points(column)).collect::<Option<Vec<_>>>().map(|all| all.concat())
+            }
+            Self::Within(own, ranges) if *own == column => ranges.iter().map(point).collect(),
+            _ => None,
+        }
+    }
+
     fn may_match(&self, zones: &[&Zone]) -> bool {
         match self {
             Self::All(tests) => tests.iter().all(|test| test.may_match(zones)),

@@ -7,4 +7,4 @@ mod tree;
 
 pub use aggregate::{Aggregate, AggregateCall, AggregateFunction, Frame, WindowCall, WindowFunction};
 pub use join::{Join, JoinKey, JoinKind, Movement};
-pub use tree::{Definition, Mapping, Node, Plan, Scan, SortKey};
+pub use tree::{Definition, Mapping, Node, Plan, Scan, SortKey, Unnest};

@@ -1,9 +1,11 @@
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
+use columnar::Result;
+use columnar::select::gather;
 use columnar::sort::Direction;
-use columnar::source::{Placement, Table};
-use expr::{Column, Expr};
+use columnar::source::{Partitions, Placement, Table};
+use expr::{Column, Evaluator, Expr};
 
 use crate::{Aggregate, Join, JoinKind, WindowCall};
 
@@ -28,6 +30,7 @@ pub enum Node {
     Aggregate(Aggregate),
     /// Adds columns to its input.
     Window(Vec<(Column, WindowCall)>),
+    Unnest(Unnest),
     /// With how many of the first rows are wanted.
     Sort(Vec<SortKey>, Option<usize>),
     Limit {
@@ -57,6 +60,31 @@ impl Scan {
     pub fn is_external(&self) -> bool {
         matches!(self.table.placement(), Placement::External { .. })
     }
+
+    /// The table with those of its partitions that pass the conditions on their keys.
+    pub fn matching_partitions(&self, conditions: &[Expr], may_go: bool) -> Result<Arc<dyn Table>> {
+        let Some(Partitions { columns, keys, .. }) = self.table.partitions() else { return Ok(self.table.clone()) };
+        let scanned = self.columns.iter().filter(|(_, index)| columns.contains(index));
+        let (read, positions): (Vec<_>, Vec<_>) =
+            scanned.map(|(column, index)| (column.clone(), index - columns.start)).unzip();
+        let mut kept: Vec<_> = (0..keys.rows as u32).collect();
+        for condition in conditions.iter().filter(|condition| condition.reads_only(&read) && !condition.is_volatile()) {
+            // A condition that fails here may be guarded by one on the rows, so the scan is left to decide.
+            if let Ok(passed) = Evaluator::new(condition, &read)?.select(&keys.project(&positions).take(&kept)) {
+                kept = gather(&kept, &passed);
+            }
+        }
+        Ok(self.table.with_partitions(&kept, may_go).unwrap_or_else(|| self.table.clone()))
+    }
+}
+
+/// Adds a column, and repeats each row for each element of an array or entry of a map. Both are JSON text.
+#[derive(Clone, Debug)]
+pub struct Unnest {
+    pub collection: Expr,
+    pub element: Column,
+    /// Whether a row with no element stays, with NULL for it.
+    pub keeps_empty: bool,
 }
 
 /// New columns, and the columns of each input that fill them.
@@ -96,6 +124,7 @@ macro_rules! node_exprs {
             }
             Node::Window(calls) => calls.$iter().flat_map(|(_, call)| call.$exprs()).collect(),
             Node::Sort(keys, _) => keys.$iter().map(|key| $($borrow)* key.expr).collect(),
+            Node::Unnest(unnest) => vec![$($borrow)* unnest.collection],
             _ => Vec::new(),
         }
     };
@@ -137,6 +166,7 @@ impl Node {
                 firsts(&mut aggregate.keys).into_iter().chain(firsts(&mut aggregate.calls)).collect()
             }
             Self::Window(calls) => firsts(calls),
+            Self::Unnest(unnest) => vec![&mut unnest.element],
             Self::Union(mapping) | Self::Recursive(_, mapping) => {
                 mapping.columns.iter_mut().chain(mapping.sources.iter_mut().flatten()).collect()
             }
@@ -162,6 +192,7 @@ impl Plan {
             }
             Node::Aggregate(aggregate) => firsts(&aggregate.keys).chain(firsts(&aggregate.calls)).collect(),
             Node::Window(calls) => self.inputs[0].columns().into_iter().chain(firsts(calls)).collect(),
+            Node::Unnest(unnest) => self.inputs[0].columns().into_iter().chain([unnest.element.clone()]).collect(),
             Node::Union(mapping) | Node::Recursive(_, mapping) | Node::Shared(_, mapping) => mapping.columns.clone(),
             Node::Filter(_) | Node::Sort(..) | Node::Limit { .. } | Node::Ship => self.inputs[0].columns(),
         }

@@ -190,6 +190,7 @@ impl Estimator {
             Node::Limit { offset, count: None } => input() - *offset as f64,
             Node::Aggregate(aggregate) => self.groups(aggregate.keys.iter().map(|(_, key)| key), input()),
             Node::Union(_) => plan.inputs.iter().map(|input| self.rows(input)).sum(),
+            Node::Unnest(_) => input() * 4.0,
             Node::Recursive(..) => input() * 10.0,
             Node::WorkTable(..) => 100.0,
             Node::Shared(shared, _) => self.rows(shared),

@@ -18,8 +18,17 @@ pub struct Actual {
     pub shipped_rows: u64,
 }
 
-pub fn explain(plan: &Plan, actual: &dyn Fn(&Plan) -> Option<Actual>) -> Result<Vec<String>> {
-    let renderer = Renderer { estimator: Estimator::new(plan)?, actual };
+/// What the executor knows of a plan's operators.
+pub trait Facts {
+    /// `None` for one that has not run.
+    fn actual(&self, plan: &Plan) -> Option<Actual>;
+
+    /// Lines about the partitions and the files of an external scan.
+    fn scan_details(&self, plan: &Plan) -> Vec<String>;
+}
+
+pub fn explain(plan: &Plan, facts: &dyn Facts) -> Result<Vec<String>> {
+    let renderer = Renderer { estimator: Estimator::new(plan)?, facts };
     let mut lines = Vec::new();
     renderer.step(plan, "XN").write(0, &mut lines);
     Ok(lines)
@@ -70,7 +79,7 @@ fn key_list(keys: &[SortKey]) -> String {
 
 struct Renderer<'a> {
     estimator: Estimator,
-    actual: &'a dyn Fn(&Plan) -> Option<Actual>,
+    facts: &'a dyn Facts,
 }
 
 impl Renderer<'_> {
@@ -87,7 +96,7 @@ impl Renderer<'_> {
         };
         let mut inputs: Vec<_> =
             plan.inputs.iter().enumerate().map(|(index, input)| self.step(input, layer_of(index))).collect();
-        let (rows, width, actual) = (self.estimator.rows(plan), plan.width(), (self.actual)(plan));
+        let (rows, width, actual) = (self.estimator.rows(plan), plan.width(), self.facts.actual(plan));
         let mut details = Vec::new();
         let title = match &plan.node {
             Node::Project(_) => return Step { width, ..inputs.remove(0) },
@@ -100,6 +109,7 @@ impl Renderer<'_> {
                 let blocks =
                     |actual: Actual| format!("Blocks: {} read, {} skipped", actual.blocks_read, actual.blocks_skipped);
                 details.extend(actual.filter(|_| scan.table.id().is_some()).map(blocks));
+                details.extend(self.facts.scan_details(plan));
                 title
             }
             Node::Values(..) => "Result".into(),
@@ -133,6 +143,7 @@ impl Renderer<'_> {
                 details.push(format!("Sort Key: {}", key_list(keys)));
                 "Sort".into()
             }
+            Node::Unnest(unnest) => format!("Nested Subquery {}", unnest.element.name),
             Node::Limit { .. } => "Limit".into(),
             Node::Union(_) => "Append".into(),
             Node::Recursive(..) => "Recursive Union".into(),
@@ -145,10 +156,11 @@ impl Renderer<'_> {
                 let table = plan.leftmost();
                 let name = if let Node::Scan(scan) = &table.node { scan.table.name() } else { "" };
                 let mut partial = inputs.remove(0);
-                let merged = matches!(plan.inputs[0].node, Node::Aggregate(_)).then(|| partial.clone());
+                let merged = matches!(plan.inputs[0].node, Node::Aggregate(_) | Node::Sort(..) | Node::Limit { .. })
+                    .then(|| partial.clone());
                 partial.actual = actual.map(|actual| Actual { rows: actual.shipped_rows, ..actual });
                 let shipped = partial.under(&format!("XN S3 Query Scan {name}"));
-                // The cluster merges the partial aggregates.
+                // The cluster merges the partial results.
                 return merged.map_or(shipped.clone(), |merged| Step {
                     title: merged.title.replace("S3", "XN"),
                     inputs: vec![shipped],

@@ -42,6 +42,7 @@ fn sink(plan: &mut Plan, key: &Expr, slot: u64, pushdown: Pushdown) -> bool {
             return allowed;
         }
         Node::Filter(_) | Node::Sort(_, None) | Node::Ship => vec![(0, key.clone())],
+        Node::Unnest(unnest) if unnest.element != *column => vec![(0, key.clone())],
         Node::Project(definitions) => vec![(0, key.clone().substitute(definitions))],
         Node::Aggregate(aggregate) if aggregate.keys.iter().any(|(defined, _)| defined == column) => {
             vec![(0, key.clone().substitute(&aggregate.keys))]

@@ -9,16 +9,18 @@ mod join_keys;
 mod join_order;
 mod offload;
 mod prune_columns;
+mod prune_partitions;
 mod push_filters;
 mod push_limits;
 mod share;
 mod simplify;
 mod split_distinct;
+mod split_union;
 mod use_metadata;
 
 use columnar::Result;
 use estimate::Estimator;
-pub use explain::{Actual, explain};
+pub use explain::{Actual, Facts, explain};
 use expr::Column;
 use plan::Plan;
 
@@ -50,12 +52,16 @@ pub fn optimize(plan: Plan, outputs: &[Column], options: Options) -> Result<Plan
         let plan = decorrelate::apply(plan)?;
         let plan = push_filters::apply(plan);
         let plan = prune_columns::apply(plan, outputs);
+        let plan = prune_partitions::apply(plan)?;
         let plan = split_distinct::apply(plan);
         let mut plan = join_order::apply(plan.clone(), &Estimator::new(&plan)?);
         if !options.plain {
             plan = eager_aggregation::apply(plan, options.pushdown)?;
             plan = use_metadata::apply(plan)?;
             plan = push_limits::apply(plan);
+        }
+        if !options.plain && options.pushdown == Pushdown::Full {
+            plan = split_union::apply(plan);
         }
         let estimator = Estimator::new(&plan)?;
         let mut plan = offload::apply(prune_columns::apply(plan, outputs), options.pushdown, &estimator);

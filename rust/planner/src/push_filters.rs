@@ -108,6 +108,9 @@ fn push(mut plan: Plan, mut filters: Vec<Expr>) -> Plan {
             });
             take_unguarded(&mut filters, |filter| filter.reads_only(&columns))
         }
+        Node::Unnest(unnest) => {
+            take_unguarded(&mut filters, |filter| !filter.reads_any(std::slice::from_ref(&unnest.element)))
+        }
         Node::Sort(_, None) => std::mem::take(&mut filters),
         _ => Vec::new(),
     };

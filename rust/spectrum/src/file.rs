@@ -1,24 +1,32 @@
-//! One file, on disk or on S3.
+//! One file, on disk or in a bucket.
 
-use std::fs;
+use std::collections::VecDeque;
 use std::io::{self, Read, Seek, SeekFrom};
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::{fmt, fs};
 
 use bytes::{Buf, Bytes};
-use columnar::{Error, Result, error};
+use columnar::source::ScanCounters;
+use columnar::{Error, ErrorKind, Result, error};
 use futures::future::BoxFuture;
 use futures::{FutureExt, StreamExt, TryStreamExt};
 use object_store::ObjectMeta;
 
-use crate::s3::{self, Bucket};
+use crate::bucket::Bucket;
+use crate::codec::Input;
+use crate::io::{PARALLEL_REQUESTS, Pending, start, wait};
+use crate::read_ahead::Fetched;
 
 /// The size of one request to S3; longer ranges are fetched in parallel.
 pub(crate) const REQUEST_BYTES: u64 = 8 << 20;
-const PARALLEL_REQUESTS: usize = 32;
+/// How many requests run ahead of a file that is read from start to end.
+const STREAMED_REQUESTS: usize = 4;
+/// What is fetched at a time where only a little is wanted.
+const PEEK_BYTES: u64 = 256 << 10;
 
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct File {
     /// As the user would name it: a mounted file keeps its `s3://` form.
     pub url: Arc<str>,
@@ -28,10 +36,16 @@ pub struct File {
     place: Place,
 }
 
-#[derive(Clone, Debug)]
+impl fmt::Debug for File {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.url)
+    }
+}
+
+#[derive(Clone)]
 enum Place {
     Local(PathBuf),
-    Remote(Arc<Bucket>, Arc<ObjectMeta>),
+    Remote(Bucket, Arc<ObjectMeta>),
 }
 
 fn local_version(metadata: &fs::Metadata) -> String {
@@ -55,7 +69,7 @@ impl File {
         }
     }
 
-    pub(crate) fn remote(bucket: &Arc<Bucket>, object: ObjectMeta) -> Self {
+    pub(crate) fn remote(bucket: &Bucket, object: ObjectMeta) -> Self {
         let version = format!("{:?}", (&object.e_tag, object.size, object.last_modified.timestamp())).into();
         Self {
             url: bucket.url(object.location.as_ref()).into(),
@@ -70,8 +84,32 @@ impl File {
     }
 
     /// Says that this file's contents are wrong.
-    pub(crate) fn invalid(&self, cause: impl std::fmt::Display) -> Error {
+    pub fn invalid(&self, cause: impl std::fmt::Display) -> Error {
         error!(Data, "file {}: {cause}", self.url)
+    }
+
+    /// Says which file and column an error is about, unless it is about reaching the file.
+    pub(crate) fn blame(&self, column: &str, cause: Error) -> Error {
+        if cause.kind() == ErrorKind::Operational {
+            cause
+        } else {
+            cause.within(format_args!("file {}, column \"{column}\"", self.url))
+        }
+    }
+
+    /// Words the failure of a reader or a decoder of this file.
+    pub(crate) fn damaged(&self, cause: io::Error) -> Error {
+        match cause.downcast::<Error>() {
+            Ok(own) if own.kind() == ErrorKind::Operational => own,
+            Ok(own) => own.within(format_args!("file {}", self.url)),
+            Err(cause) if cause.raw_os_error().is_some() => self.unreadable(cause),
+            Err(cause) => self.invalid(format_args!("it is truncated, damaged or not compressed as expected: {cause}")),
+        }
+    }
+
+    /// A bucket checks this with every request.
+    pub(crate) fn check_unchanged(&self) -> Result<()> {
+        self.open_local().map(drop)
     }
 
     fn unreadable(&self, cause: io::Error) -> Error {
@@ -103,7 +141,7 @@ impl File {
             starts.map(move |start| bucket.clone().get(object.clone(), start..range.end.min(start + REQUEST_BYTES)));
         let joined = |mut parts: Vec<Bytes>| if parts.len() == 1 { parts.remove(0) } else { parts.concat().into() };
         futures::stream::iter(parts)
-            .buffered(PARALLEL_REQUESTS)
+            .buffered(STREAMED_REQUESTS * 4)
             .try_collect()
             .map(move |parts| parts.map(joined))
             .boxed()
@@ -113,15 +151,32 @@ impl File {
         fetch_all(&[(self, range)]).map(|mut parts| parts.remove(0))
     }
 
-    /// Reads from `start` to the end. `fetched` is the first bytes of that, if they were read ahead.
-    pub(crate) fn reader(&self, start: u64, fetched: Bytes) -> Result<Box<dyn Read>> {
-        Ok(match self.open_local()? {
-            Some(mut file) => {
-                file.seek(SeekFrom::Start(start))?;
-                Box::new(file)
-            }
-            None => Box::new(RemoteReader { file: self.clone(), next: start + fetched.len() as u64, held: fetched }),
-        })
+    /// Reads from `start` on, beginning with what was read ahead, and then a little at a time.
+    pub(crate) fn reader(&self, start: u64, fetched: Fetched) -> Result<Input> {
+        self.reader_with(start, fetched, PEEK_BYTES, 1)
+    }
+
+    fn reader_with(&self, start: u64, fetched: Fetched, step: u64, ahead: usize) -> Result<Input> {
+        if let Some(mut file) = self.open_local()? {
+            file.seek(SeekFrom::Start(start))?;
+            return Ok(Box::new(file));
+        }
+        let held = fetched.at_least(start, 0).unwrap_or_default();
+        let mut reader = RemoteReader {
+            file: self.clone(),
+            next: start + held.len() as u64,
+            held,
+            pending: VecDeque::new(),
+            step,
+            ahead,
+        };
+        reader.request(ahead - 1);
+        Ok(Box::new(reader))
+    }
+
+    /// Reads the whole file, with requests running ahead, and counts the bytes.
+    pub(crate) fn stream(&self, fetched: Fetched, counters: Arc<ScanCounters>) -> Result<Input> {
+        Ok(Box::new(Counted(self.reader_with(0, fetched, REQUEST_BYTES, STREAMED_REQUESTS)?, counters)))
     }
 }
 
@@ -139,23 +194,44 @@ pub(crate) fn read_at(mut file: &fs::File, range: Range<u64>) -> io::Result<Byte
 pub(crate) fn fetch_all(requests: &[(&File, Range<u64>)]) -> Result<Vec<Bytes>> {
     let fetches: Vec<_> = requests.iter().map(|(file, range)| file.fetch(range.clone())).collect();
     if requests.iter().any(|(file, _)| file.is_remote()) {
-        return s3::wait(futures::stream::iter(fetches).buffered(PARALLEL_REQUESTS).try_collect());
+        return wait(futures::stream::iter(fetches).buffered(PARALLEL_REQUESTS).try_collect());
     }
     fetches.into_iter().map(|fetch| fetch.now_or_never().expect("local reads are done")).collect()
+}
+
+struct Counted(Input, Arc<ScanCounters>);
+
+impl Read for Counted {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        self.0.read(out).inspect(|&bytes| self.1.bytes.add(bytes)).inspect(|&bytes| columnar::task::advance(bytes))
+    }
 }
 
 struct RemoteReader {
     file: File,
     held: Bytes,
+    pending: VecDeque<Pending<Bytes>>,
+    /// Where the next request starts, how long each is, and how many are in flight while it is read.
     next: u64,
+    step: u64,
+    ahead: usize,
+}
+
+impl RemoteReader {
+    fn request(&mut self, in_flight: usize) {
+        while self.pending.len() < in_flight && self.next < self.file.size {
+            let end = self.file.size.min(self.next + self.step);
+            self.pending.push_back(start(self.file.fetch(std::mem::replace(&mut self.next, end)..end)));
+        }
+    }
 }
 
 impl Read for RemoteReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.held.is_empty() && self.next < self.file.size {
+        if self.held.is_empty() {
+            self.request(self.ahead);
             self.held =
-                self.file.read(self.next..self.file.size.min(self.next + REQUEST_BYTES)).map_err(io::Error::other)?;
-            self.next += self.held.len() as u64;
+                self.pending.pop_front().map(Pending::wait).transpose().map_err(io::Error::other)?.unwrap_or_default();
         }
         (&mut self.held).reader().read(out)
     }

@@ -3,151 +3,217 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use columnar::source::{ColumnStatistics, Placement, ScanRequest, Source, Table, Zone};
-use columnar::{Error, Field, Result, SqlType, Value, Vector, error};
+use columnar::source::{ColumnStatistics, Partitions, Placement, ScanRequest, Source, Table, Zone};
+use columnar::{Array, Batch, Field, Result, Value};
 
-use crate::parquet::{self, Footer, ParquetScan};
-use crate::text::{self, TextScan};
-use crate::{File, Lake, TextFormat};
+use crate::columns::{self, Columns};
+use crate::scan::{DataFile, FileScan, Reading, Splits};
+use crate::{File, Lake, Layout, Listing, Matching, TextFormat, Tolerance, avro, footers, hadoop, orc, parquet, text};
+
+/// What a partition is taken to hold while its files must not be listed.
+const UNLISTED_PARTITION_ROWS: f64 = 1e6;
 
 #[derive(Clone, Debug)]
 pub enum Format {
-    /// Columns are found by name, ignoring case; or for COPY, by position.
-    Parquet {
-        by_position: bool,
+    Parquet,
+    Orc,
+    Avro {
+        /// What to read the files as, if the table says.
+        schema: Option<String>,
+        /// COPY reads each record as a JSON document, with the options of this format.
+        as_text: Option<Arc<TextFormat>>,
     },
     Text(Arc<TextFormat>),
+    /// Its values are lines of text.
+    SequenceFile(Arc<TextFormat>),
+    /// Its fields are text, or in Hive's binary form.
+    RcFile {
+        text: Arc<TextFormat>,
+        binary: bool,
+    },
 }
 
-/// Where the files come from.
-pub enum Files {
-    /// Listed when first needed.
-    Location(Lake),
-    Listed(Vec<File>),
-}
-
-/// The declared columns, and after them the pseudo-columns `$path` and `$size`.
-#[derive(Debug)]
-pub(crate) struct Columns {
-    fields: Vec<Field>,
-    /// Which of them may not be NULL. Empty if all may.
-    required: Vec<bool>,
-}
-
-impl Columns {
-    pub fn declared(&self) -> &[Field] {
-        &self.fields[..self.fields.len() - 2]
-    }
-
-    pub fn field(&self, column: usize) -> &Field {
-        &self.fields[column]
-    }
-
-    /// The first row that is NULL although it may not be, and the error.
-    pub fn first_missing(&self, column: usize, values: &Vector) -> Option<(usize, Error)> {
-        let nulls = (self.required.get(column) == Some(&true) && values.entries().nulls.is_some())
-            .then(|| values.flat().nulls)??;
-        Some((
-            nulls.iter().position(|valid| !valid)?,
-            error!(Integrity, "the value is NULL, and the column is NOT NULL"),
-        ))
-    }
-
-    /// The value of a pseudo-column.
-    pub fn constant(&self, column: usize, file: &File) -> Option<Value> {
-        column
-            .checked_sub(self.declared().len())
-            .map(|pseudo| if pseudo == 0 { (*file.url).into() } else { file.size.into() })
-    }
-
-    /// Whether the pruner lets some rows of a file through, given the zones of declared columns.
-    pub fn may_match(&self, request: &ScanRequest, file: &File, zone: impl Fn(usize) -> Zone) -> bool {
-        request.pruner.as_ref().is_none_or(|pruner| {
-            let zone = |column: usize| {
-                self.constant(column, file).map_or_else(|| zone(column), |value| Zone::of_value(&value))
-            };
-            let zones: Vec<_> = pruner.columns().iter().map(|&position| zone(request.columns[position])).collect();
-            pruner.may_match(&zones.iter().collect::<Vec<_>>())
-        })
+impl Format {
+    pub fn name(&self) -> &'static str {
+        match self {
+            Self::Parquet => "PARQUET",
+            Self::Orc => "ORC",
+            Self::Avro { .. } => "AVRO",
+            Self::Text(text) if matches!(text.layout, Layout::Json { .. }) => "JSON",
+            Self::Text(_) => "TEXT",
+            Self::SequenceFile(_) => "SEQUENCEFILE",
+            Self::RcFile { .. } => "RCFILE",
+        }
     }
 }
 
-pub struct ExternalTable {
-    name: String,
-    location: String,
-    columns: Arc<Columns>,
-    format: Format,
-    source: Files,
-    /// The table property `numRows`, for when files give no count.
-    declared_rows: Option<f64>,
-    listed: OnceLock<Result<Vec<File>>>,
-    footers: OnceLock<Result<Vec<Arc<Footer>>>>,
-    estimated_rows: OnceLock<Result<f64>>,
+#[derive(Clone, Debug)]
+pub struct Partition {
+    pub values: Vec<Value>,
+    pub listing: Listing,
+    /// Its files, if they have been listed already.
+    pub files: Option<Arc<[File]>>,
 }
 
-impl ExternalTable {
-    pub fn new(
-        name: &str,
-        location: &str,
-        mut fields: Vec<Field>,
-        format: Format,
-        source: Files,
-        declared_rows: Option<f64>,
-    ) -> Self {
-        fields.extend([Field::new("$path", SqlType::TEXT), Field::new("$size", SqlType::BigInt)]);
-        let (listed, footers, estimated_rows) = Default::default();
-        let columns = Arc::new(Columns { fields, required: Vec::new() });
+/// Whether a file is part of the table.
+type FileTest = dyn Fn(&File) -> bool + Send + Sync;
+
+/// Everything about a table but where its files are.
+#[derive(Clone)]
+pub struct Description {
+    pub name: String,
+    pub location: String,
+    pub columns: Vec<Field>,
+    pub keys: Vec<Field>,
+    pub format: Format,
+    pub matching: Matching,
+    pub tolerance: Tolerance,
+    /// The declared columns that may not be NULL.
+    pub required: Vec<usize>,
+    /// The table property `numRows`.
+    pub rows: Option<f64>,
+    pub admits: Option<Arc<FileTest>>,
+}
+
+impl Description {
+    pub fn new(name: &str, location: &str, columns: Vec<Field>, format: Format) -> Self {
+        let (keys, matching, tolerance, required, rows, admits) = Default::default();
         Self {
             name: name.into(),
             location: location.into(),
             columns,
+            keys,
             format,
-            source,
-            declared_rows,
-            listed,
+            matching,
+            tolerance,
+            required,
+            rows,
+            admits,
+        }
+    }
+
+    fn text(&self) -> Option<&TextFormat> {
+        if let Format::Text(text) = &self.format { Some(text) } else { None }
+    }
+
+    /// Whether its types were guessed from some of its text.
+    pub(crate) fn is_inferred(&self) -> bool {
+        self.text().is_some_and(|text| text.inferred.is_some())
+    }
+
+    pub(crate) fn truncates(&self) -> bool {
+        self.tolerance.too_long == crate::Remedy::Truncate || self.text().is_some_and(|text| text.truncate)
+    }
+
+    pub(crate) fn encoding_option(&self) -> &str {
+        match self.text() {
+            Some(text) if text.inferred.is_some() => "its encoding after the path, such as (encoding => 'latin1')",
+            Some(_) => self.tolerance.option(
+                "its ENCODING (UTF16 or ISO88591) or ACCEPTINVCHARS",
+                "the table property 'serialization.encoding' or 'invalid_char_handling'",
+            ),
+            None => self.tolerance.option("ACCEPTINVCHARS", "the table property 'invalid_char_handling'"),
+        }
+    }
+}
+
+pub struct ExternalTable {
+    description: Arc<Description>,
+    columns: Arc<Columns>,
+    lake: Lake,
+    /// A table without partition keys has one.
+    partitions: Vec<Partition>,
+    all_partitions: usize,
+    /// Whether a join may yet rule partitions out.
+    unsettled: bool,
+    files: OnceLock<Result<Vec<Arc<DataFile>>>>,
+    footers: OnceLock<Result<Vec<Arc<parquet::Footer>>>>,
+    estimated_rows: OnceLock<Result<f64>>,
+}
+
+impl ExternalTable {
+    pub fn new(description: Description, lake: Lake, partitions: Vec<Partition>) -> Self {
+        let columns = Arc::new(Columns::new(&description.columns, &description.keys));
+        Self::over(Arc::new(description), columns, lake, partitions)
+    }
+
+    pub fn unpartitioned(description: Description, lake: Lake, listing: Listing) -> Self {
+        Self::new(description, lake, vec![Partition { values: Vec::new(), listing, files: None }])
+    }
+
+    fn over(description: Arc<Description>, columns: Arc<Columns>, lake: Lake, partitions: Vec<Partition>) -> Self {
+        let (files, footers, estimated_rows) = Default::default();
+        Self {
+            description,
+            columns,
+            lake,
+            all_partitions: partitions.len(),
+            partitions,
+            unsettled: false,
+            files,
             footers,
             estimated_rows,
         }
     }
 
-    /// Makes a NULL in some columns an error that says where in the files it is.
-    pub fn requiring(self, required: Vec<bool>) -> Self {
-        Self { columns: Arc::new(Columns { fields: self.columns.fields.clone(), required }), ..self }
-    }
-
-    /// Parquet files with no DDL. The columns are those of all the files together.
-    pub fn infer(lake: &Lake, location: &str, fold_names: bool) -> Result<Self> {
-        let files = lake.glob_files(location)?;
-        let footers = parquet::footers(&files)?;
-        let fields = parquet::infer_fields(&footers, fold_names)?;
-        let table =
-            Self::new(location, location, fields, Format::Parquet { by_position: false }, Files::Listed(files), None);
-        Ok(Self { footers: Ok(footers).into(), ..table })
-    }
-
-    fn files(&self) -> Result<&[File]> {
-        match &self.source {
-            Files::Listed(files) => Ok(files),
-            Files::Location(lake) => {
-                self.listed.get_or_init(|| lake.location_files(&self.location)).as_deref().map_err(Clone::clone)
+    fn files(&self) -> Result<&[Arc<DataFile>]> {
+        let list = || {
+            let unlisted = self.partitions.iter().filter(|partition| partition.files.is_none());
+            let mut listed = self
+                .lake
+                .all_files(&unlisted.map(|partition| partition.listing.clone()).collect::<Vec<_>>())?
+                .into_iter();
+            let mut files = Vec::new();
+            for partition in &self.partitions {
+                let keys: Arc<[Value]> = partition.values.as_slice().into();
+                let own = partition.files.clone().or_else(|| listed.next()).unwrap_or_default();
+                let admitted =
+                    own.iter().filter(|file| self.description.admits.as_ref().is_none_or(|admits| admits(file)));
+                files.extend(admitted.map(|file| Arc::new(DataFile { file: file.clone(), keys: keys.clone() })));
             }
-        }
+            Ok(files)
+        };
+        self.files.get_or_init(list).as_deref().map_err(Clone::clone)
     }
 
-    fn footers(&self) -> Result<&[Arc<Footer>]> {
-        self.footers.get_or_init(|| parquet::footers(self.files()?)).as_deref().map_err(Clone::clone)
+    fn read_footers<F: footers::Footer>(&self) -> Result<Vec<Arc<F>>> {
+        footers::read(&self.files()?.iter().map(|data| &data.file).collect::<Vec<_>>())
+    }
+
+    fn parquet_footers(&self) -> Result<&[Arc<parquet::Footer>]> {
+        self.footers.get_or_init(|| self.read_footers()).as_deref().map_err(Clone::clone)
+    }
+
+    fn key_values(&self, key: usize) -> Array {
+        Array::from_values(
+            self.description.keys[key].ty.layout(),
+            self.partitions.iter().map(|partition| &partition.values[key]),
+        )
+    }
+
+    fn estimate_rows(&self) -> Result<f64> {
+        let share = self.partitions.len() as f64 / self.all_partitions.max(1) as f64;
+        Ok(match (&self.description.format, self.description.rows) {
+            (_, rows) if self.unsettled => {
+                rows.map_or(self.partitions.len() as f64 * UNLISTED_PARTITION_ROWS, |rows| rows * share)
+            }
+            (Format::Parquet, _) => self.parquet_footers()?.iter().map(|footer| footer.rows() as f64).sum(),
+            (Format::Orc, _) => self.read_footers::<orc::Footer>()?.iter().map(|footer| footer.rows() as f64).sum(),
+            (_, Some(rows)) => rows * share,
+            (_, None) => text::estimate_rows(self.files()?.iter().map(|data| &data.file), self.columns.declared()),
+        })
     }
 }
 
 impl fmt::Debug for ExternalTable {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.name)
+        f.write_str(self.name())
     }
 }
 
 impl Table for ExternalTable {
     fn name(&self) -> &str {
-        &self.name
+        &self.description.name
     }
 
     fn fields(&self) -> &[Field] {
@@ -155,37 +221,70 @@ impl Table for ExternalTable {
     }
 
     fn visible_fields(&self) -> usize {
-        self.columns.declared().len()
+        self.columns.keys().end
     }
 
     fn placement(&self) -> Placement {
-        let format = if let Format::Text(_) = self.format { "TEXT" } else { "PARQUET" };
-        Placement::External { location: self.location.clone(), format }
+        Placement::External { location: self.description.location.clone(), format: self.description.format.name() }
     }
 
     fn estimated_rows(&self) -> Result<f64> {
-        let estimate = || match (&self.format, self.declared_rows) {
-            (Format::Parquet { .. }, _) => Ok(self.footers()?.iter().map(|footer| footer.rows() as f64).sum()),
-            (_, Some(rows)) => Ok(rows),
-            (Format::Text(format), None) => Ok(text::estimate_rows(self.files()?, format, self.columns.declared())),
-        };
-        self.estimated_rows.get_or_init(estimate).clone()
+        self.estimated_rows.get_or_init(|| self.estimate_rows()).clone()
     }
 
     fn column_statistics(&self, column: usize) -> Result<ColumnStatistics> {
-        match (&self.format, self.columns.declared().get(column)) {
-            (Format::Parquet { by_position: false }, Some(field)) => Ok(parquet::statistics(self.footers()?, field)),
-            _ => Ok(ColumnStatistics::default()),
-        }
+        Ok(match (&self.columns.sources[column], &self.description.format) {
+            (&columns::Source::PartitionKey(key), _) => {
+                let distinct: std::collections::HashSet<_> =
+                    self.partitions.iter().map(|partition| &partition.values[key]).collect();
+                ColumnStatistics {
+                    zone: Zone::of(&self.key_values(key)),
+                    distinct: Some(distinct.len() as f64),
+                    null_share: 0.0,
+                }
+            }
+            (columns::Source::Stored(wanted), Format::Parquet) if !self.unsettled => {
+                parquet::statistics(self.parquet_footers()?, &self.description, wanted)
+            }
+            _ => ColumnStatistics::default(),
+        })
+    }
+
+    fn partitions(&self) -> Option<Partitions> {
+        let keys = || {
+            Batch::from_arrays((0..self.columns.keys().len()).map(|key| self.key_values(key)), self.partitions.len())
+        };
+        (!self.columns.keys().is_empty()).then(|| Partitions {
+            columns: self.columns.keys(),
+            keys: keys(),
+            total: self.all_partitions,
+        })
+    }
+
+    fn with_partitions(&self, kept: &[u32], may_go: bool) -> Option<Arc<dyn Table>> {
+        let partitions: Vec<_> = kept.iter().map(|&index| self.partitions[index as usize].clone()).collect();
+        let unsettled = may_go && partitions.len() > 1 && partitions.iter().any(|partition| partition.files.is_none());
+        let table = Self::over(self.description.clone(), self.columns.clone(), self.lake.clone(), partitions);
+        Some(Arc::new(Self { all_partitions: self.all_partitions, unsettled, ..table }))
     }
 
     fn scan(&self, request: ScanRequest) -> Result<Arc<dyn Source>> {
-        let columns = self.columns.clone();
-        Ok(match &self.format {
-            Format::Parquet { by_position } => {
-                Arc::new(ParquetScan::new(self.files()?, self.footers()?, columns, *by_position, request)?)
+        let reading =
+            Arc::new(Reading::new(self.description.clone(), &self.columns, request, self.lake.journal.clone()));
+        let (mut splits, all) = (Splits::default(), self.files()?);
+        let files: Vec<_> = all.iter().filter(|file| reading.may_match(file, |_| Zone::default())).cloned().collect();
+        match &self.description.format {
+            Format::Parquet => parquet::split(&reading, all.iter().zip(self.parquet_footers()?), &mut splits)?,
+            Format::Orc => orc::split(&reading, all.iter().zip(self.read_footers()?), &mut splits)?,
+            Format::Text(format) => text::split(&reading, &files, format, &mut splits)?,
+            Format::Avro { schema, as_text } => {
+                splits.streams(&reading, &files, &(schema.clone(), as_text.clone()), avro::open)
             }
-            Format::Text(format) => Arc::new(TextScan::new(self.files()?, columns, format.clone(), request)),
-        })
+            Format::SequenceFile(format) => splits.streams(&reading, &files, format, hadoop::open_sequence_file),
+            Format::RcFile { text, binary } => {
+                splits.streams(&reading, &files, &(text.clone(), *binary), hadoop::open_rcfile)
+            }
+        }
+        Ok(Arc::new(FileScan::new(reading, splits)))
     }
 }

@@ -1,6 +1,6 @@
 //! Statements as they were written. Queries and expressions are sqlparser's.
 
-use columnar::SqlType;
+use columnar::{Field, Result, SqlType, bail};
 
 use crate::ast;
 
@@ -16,6 +16,8 @@ pub enum Statement {
     Insert(Insert),
     Change(Box<Change>),
     Copy(Box<Copy>),
+    Unload(Box<Unload>),
+    Offload(Box<Offload>),
     Truncate(Name),
     CreateSchema {
         name: String,
@@ -35,6 +37,8 @@ pub enum Statement {
         names: Vec<Name>,
         if_exists: bool,
         cascade: bool,
+        /// DROP EXTERNAL DATABASE.
+        with_database: bool,
     },
     Comment {
         kind: ObjectKind,
@@ -123,20 +127,74 @@ pub enum Action {
     Replace,
 }
 
-/// Has no `Debug`: options may hold credentials.
+/// Of a COPY or an UNLOAD. Has no `Debug`: they may hold credentials.
+pub struct Options {
+    pub verb: &'static str,
+    /// Each option's lower-case name and its value, which is empty for a switch.
+    pub values: Vec<(&'static str, String)>,
+}
+
+impl Options {
+    pub fn get(&self, name: &str) -> Option<&str> {
+        self.values.iter().find(|(known, _)| *known == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.get(name).is_some()
+    }
+
+    pub fn number(&self, name: &str) -> Option<usize> {
+        self.get(name).map(|digits| digits.parse().unwrap_or(0))
+    }
+
+    /// Refuses each first option beside any of the others, which are between blanks.
+    pub fn forbid(&self, clashes: &[(&str, &str)]) -> Result<()> {
+        for (first, others) in clashes.iter().filter(|(first, _)| self.has(first)) {
+            if let Some(other) = others.split_whitespace().find(|other| self.has(other)) {
+                bail!(
+                    Programming,
+                    "the {} options {} and {} cannot be used together",
+                    self.verb,
+                    first.to_uppercase(),
+                    other.to_uppercase()
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
 pub struct Copy {
     pub table: Name,
     pub columns: Vec<String>,
     pub source: String,
-    /// Each option's lower-case name and its value, which is empty for a switch.
-    pub options: Vec<(&'static str, String)>,
+    pub options: Options,
 }
 
-#[derive(Clone)]
+pub struct Unload {
+    /// The query's text.
+    pub query: String,
+    pub prefix: String,
+    pub partition_by: Vec<String>,
+    pub includes_keys: bool,
+    pub options: Options,
+}
+
+pub struct Offload {
+    pub table: Name,
+    pub location: String,
+    pub partition_by: Vec<(String, ast::Expr)>,
+    pub condition: Option<ast::Expr>,
+}
+
+#[derive(Clone, Default)]
 pub struct ExternalSchema {
     pub database: String,
     pub region: Option<String>,
     pub role: Option<String>,
+    pub catalog_role: Option<String>,
+    pub catalog_id: Option<String>,
+    pub creates_database: bool,
 }
 
 #[derive(Default)]
@@ -232,16 +290,34 @@ pub enum ConstraintKind {
     ForeignKey(Name, Vec<String>),
 }
 
+pub enum Storage {
+    /// `parquet`, `textfile` and so on.
+    Named(String),
+    Classes {
+        input: String,
+        output: String,
+    },
+}
+
+#[derive(Default)]
 pub struct CreateExternalTable {
     pub name: Name,
-    pub columns: Vec<(String, SqlType)>,
-    /// `parquet`, `textfile` and so on.
-    pub stored_as: String,
+    pub if_not_exists: bool,
+    /// None if they come from the query or from the files.
+    pub columns: Vec<Field>,
+    /// PARTITIONED BY, with types or without.
+    pub keys: Vec<Field>,
+    pub key_names: Vec<String>,
+    pub storage: Option<Storage>,
     pub serde: Option<String>,
     pub serde_properties: Vec<(String, String)>,
     pub location: String,
     pub properties: Vec<(String, String)>,
+    pub query: Option<Box<ast::Query>>,
 }
+
+/// Partition keys and their values.
+pub type PartitionSpec = Vec<(String, ast::Expr)>;
 
 pub struct CreateView {
     pub name: Name,
@@ -258,13 +334,37 @@ pub enum Alteration {
     RenameColumn(String, String),
     Owner,
     AddColumn(Box<ColumnDefinition>),
-    DropColumn { name: String, cascade: bool },
+    DropColumn {
+        name: String,
+        cascade: bool,
+    },
     ColumnType(String, SqlType),
     ColumnEncoding(String, String),
     Design(Design),
     AddConstraint(Constraint),
-    DropConstraint { name: String, cascade: bool },
-    Append { source: Name, ignore_extra: bool, fill_target: bool },
+    DropConstraint {
+        name: String,
+        cascade: bool,
+    },
+    Append {
+        source: Name,
+        ignore_extra: bool,
+        fill_target: bool,
+    },
     SetLocation(String),
     SetProperties(Vec<(String, String)>),
+    SetFormat(Storage),
+    AddExternalColumn(Field),
+    /// Each with its location, unless that is the usual one.
+    AddPartitions {
+        if_not_exists: bool,
+        partitions: Vec<(PartitionSpec, Option<String>)>,
+    },
+    DropPartitions {
+        if_exists: bool,
+        partitions: Vec<PartitionSpec>,
+    },
+    MovePartition(PartitionSpec, String),
+    /// MSCK REPAIR TABLE.
+    DiscoverPartitions,
 }

@@ -1,6 +1,6 @@
 //! Type names.
 
-use columnar::{Result, SqlType, bail, unsupported};
+use columnar::{Field, Result, Shape, SqlType, bail, unsupported};
 
 /// Bare VARCHAR is 256 bytes as a column, and as long as it needs to be in a cast.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -58,5 +58,49 @@ pub fn parse_type(text: &str, usage: TypeUse) -> Result<SqlType> {
             unsupported!("a column of type {text}")
         }
         _ => bail!(Programming, "type \"{text}\" does not exist"),
+    })
+}
+
+/// Redshift's limit on structs within structs.
+const NESTING_LIMIT: usize = 100;
+
+/// Reads the type of an external column, such as `array<struct<a:int,b:string>>`. FLOAT is 32 bits only `in_hive`.
+pub fn parse_external_type(name: &str, text: &str, in_hive: bool) -> Result<Field> {
+    external_type(name, text.to_lowercase().trim(), in_hive, 0)
+}
+
+fn external_type(name: &str, text: &str, in_hive: bool, depth: usize) -> Result<Field> {
+    let Some((kind, inner)) = text.strip_suffix('>').and_then(|text| text.split_once('<')) else {
+        let ty = match text.split_whitespace().collect::<Vec<_>>().join(" ").as_str() {
+            "string" => SqlType::TEXT,
+            "tinyint" => SqlType::SmallInt,
+            "binary" => SqlType::Varbyte(SqlType::MAX_VARBYTE),
+            "float" if in_hive => SqlType::Real,
+            "decimal" if in_hive => SqlType::Decimal(10, 0),
+            other => parse_type(other, TypeUse::Column)?,
+        };
+        return Ok(Field::new(name, ty));
+    };
+    if depth >= NESTING_LIMIT {
+        bail!(Programming, "a type is nested more than {NESTING_LIMIT} levels deep");
+    }
+    let mut level = 0;
+    let separates = |letter: char| {
+        level += i32::from("<(".contains(letter)) - i32::from(">)".contains(letter));
+        letter == ',' && level == 0
+    };
+    let parts: Vec<_> = inner.split(separates).map(str::trim).collect();
+    let part =
+        |name: &str, text: &str| external_type(name.trim().trim_matches(['"', '`']), text.trim(), in_hive, depth + 1);
+    let member = |member: &&str| match member.split_once(':') {
+        Some((name, ty)) => part(name, ty),
+        None => bail!(Programming, "a member of a struct is written name:type, not {member}"),
+    };
+    Ok(match (kind.trim(), parts.as_slice()) {
+        ("array", [element]) => Field::nested(name, Shape::Array(part("", element)?)),
+        ("map", [key, value]) => Field::map(name, part("", key)?, part("", value)?),
+        ("struct", [""]) => Field::nested(name, Shape::Struct(Vec::new())),
+        ("struct", members) => Field::nested(name, Shape::Struct(members.iter().map(member).collect::<Result<_>>()?)),
+        _ => unsupported!("the type {text}"),
     })
 }

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use columnar::bitpack::width_of;
 use columnar::select::{gather, min_max, positions};
-use columnar::sort::{Direction, sorted_rows};
-use columnar::{ABSENT, Array, Dictionary, Interner, Layout, Values, Vector, Workers};
+use columnar::sort::ascending_rows;
+use columnar::{ABSENT, Array, Dictionary, Interner, Layout, Values, Vector};
 use foldhash::HashMap;
 
 /// Strings to look at before judging whether they repeat.
@@ -13,7 +13,7 @@ const TRIAL_ROWS: usize = 1 << 16;
 
 /// Sorts the entries, puts a NULL last if any code is [`ABSENT`], and renumbers the codes.
 fn sorted(mut codes: Vec<u32>, entries: &Array) -> Vector {
-    let order = sorted_rows(&[(entries.clone(), Direction::default())], entries.len(), Workers::ONE);
+    let order = ascending_rows(entries);
     let mut renumbered = vec![order.len() as u32; order.len() + 1];
     order.iter().zip(0..).for_each(|(&old, new)| renumbered[old as usize] = new);
     let entries = if codes.contains(&ABSENT) { entries.take(&order).with_null_entry() } else { entries.take(&order) };

@@ -195,14 +195,14 @@ impl<'a> Loader<'a> {
         )
     }
 
-    fn order(&self, batches: &[Batch], workers: Workers) -> Vec<u32> {
+    fn order(&self, batches: &[Batch], workers: Workers) -> Result<Vec<u32>> {
         let keys: Vec<_> =
             self.table.layout.sort_key.columns.iter().map(|&column| self.assemble(batches, column)).collect();
         key_order(&keys, self.curve(batches.iter()), workers)
     }
 
     fn write_run(&self, slice: usize, batches: Vec<Batch>, workers: Workers) -> Result<Run> {
-        let order = self.is_sorted().then(|| self.order(&batches, workers));
+        let order = self.is_sorted().then(|| self.order(&batches, workers)).transpose()?;
         self.write(slice, &batches, order.as_deref(), workers)
     }
 
@@ -259,7 +259,7 @@ impl<'a> Loader<'a> {
                 return Ok(merged);
             }
             let batches = windows.concat();
-            let mut order = self.order(&batches, workers);
+            let mut order = self.order(&batches, workers)?;
             order.truncate(
                 order.iter().position(|row| frontier.binary_search(row).is_ok()).map_or(order.len(), |last| last + 1),
             );

@@ -1,7 +1,7 @@
 //! The order that a sort key puts rows in.
 
 use columnar::select::gather;
-use columnar::sort::{Direction, sorted_rows};
+use columnar::sort::{Direction, ascending_rows, sorted_rows};
 use columnar::{Array, Value, Values, Vector, Workers};
 use serde::{Deserialize, Serialize};
 
@@ -25,7 +25,7 @@ impl Curve {
     pub(crate) fn measure(samples: &[Array]) -> Self {
         let buckets = 1 << RANK_BITS.min(63 / samples.len());
         let quantiles = |sample: &Array| {
-            let order = sorted_rows(&[(sample.clone(), Direction::default())], sample.len(), Workers::ONE);
+            let order = ascending_rows(sample);
             (1..buckets)
                 .map(|bucket| {
                     order.get(bucket * order.len() / buckets).map_or(Value::Null, |&row| sample.value(row as usize))
@@ -89,7 +89,7 @@ impl Curve {
 }
 
 /// Rows in key order. A coded key must have a sorted dictionary, whose codes then sort in place of its values.
-pub(crate) fn key_order(keys: &[Vector], curve: Option<&Curve>, workers: Workers) -> Vec<u32> {
+pub(crate) fn key_order(keys: &[Vector], curve: Option<&Curve>, workers: Workers) -> columnar::Result<Vec<u32>> {
     let comparable = |key: &Vector| match key {
         Vector::Coded(codes, _) => codes.iter().map(|&code| i64::from(code)).collect::<Vec<_>>().into(),
         _ => key.flat(),

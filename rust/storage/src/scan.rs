@@ -146,8 +146,8 @@ impl Block for StoredBlock<'_> {
         self.part().segment.block_rows(self.block)
     }
 
-    fn live_rows(&mut self) -> Option<Vec<u32>> {
-        live_rows(self.part(), self.block)
+    fn live_rows(&mut self) -> Result<Option<Vec<u32>>> {
+        Ok(live_rows(self.part(), self.block))
     }
 
     fn column(&mut self, column: usize, selection: Option<&[u32]>) -> Result<Vector> {

@@ -3,10 +3,10 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchReader};
-use columnar::arrow_io::{import, sql_type};
+use arrow::array::RecordBatch;
+use arrow::datatypes::Schema;
 use columnar::source::{Block, Consumer, Placement, ScanRequest, Source, Table, morsel_rows};
-use columnar::{BLOCK_ROWS, Field, Result, SqlType, Vector, bail};
+use columnar::{BLOCK_ROWS, Field, Result, Vector, bail};
 
 pub struct Frame {
     name: String,
@@ -15,17 +15,17 @@ pub struct Frame {
 }
 
 impl Frame {
-    pub fn new(name: &str, data: &mut dyn RecordBatchReader, fold: impl Fn(&str) -> String) -> Result<Self> {
+    pub fn new(name: &str, schema: &Schema, batches: Vec<RecordBatch>, fold: impl Fn(&str) -> String) -> Result<Self> {
         let mut fields: Vec<Field> = Vec::new();
-        for column in data.schema().fields() {
+        for column in schema.fields() {
             let name = fold(column.name());
             if fields.iter().any(|known| known.name == name) {
                 bail!(Programming, "the data has more than one column named \"{name}\", ignoring case");
             }
             // A column that cannot be read fails only the queries that use it.
-            fields.push(Field::new(name, sql_type(column.data_type()).unwrap_or(SqlType::TEXT)));
+            fields.push(Field::of_arrow(&name, column.data_type()).resolved());
         }
-        Ok(Self { name: name.into(), fields, batches: data.collect::<Result<_, _>>()? })
+        Ok(Self { name: name.into(), fields, batches })
     }
 
     fn rows(&self) -> usize {
@@ -97,7 +97,7 @@ impl Block for ArrowBlock {
     }
 
     fn column(&mut self, column: usize, selection: Option<&[u32]>) -> Result<Vector> {
-        let values = import(self.0.column(column))
+        let values = expr::nested::import_any(self.0.column(column))
             .map_err(|cause| cause.within(format_args!("column \"{}\"", self.0.schema_ref().field(column).name())))?;
         Ok(Vector::Flat(values).select(selection))
     }

@@ -8,12 +8,11 @@ use columnar::source::Placement;
 use executor::{Executor, ScanRows, SliceRows};
 use expr::{Column, Expr, Op};
 use plan::{Movement, Node, Plan};
-use sql::parse::Parsed;
-use sql::statement::Statement;
 
 use crate::catalog::Id;
 
 const REMEMBERED_QUERIES: usize = 5000;
+const REMEMBERED_FAULTS: usize = 100_000;
 const TEXT_CHARACTERS: usize = 4000;
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -28,6 +27,12 @@ pub struct QueryStats {
     pub s3_returned_rows: u64,
     pub s3_returned_bytes: u64,
     pub hot_scanned_rows: u64,
+    pub requests: u64,
+    pub retries: u64,
+    /// In dollars.
+    pub cost: f64,
+    pub cached: bool,
+    pub spilled_bytes: u64,
 }
 
 /// A scan's counts, without a hold on its table.
@@ -39,6 +44,8 @@ pub(crate) struct ScanRecord {
     pub splits: u64,
     pub bytes: u64,
     pub skipped_blocks: u64,
+    /// Those that were left after pruning, and all.
+    pub partitions: Option<(usize, usize)>,
     pub rows: SliceRows<ScanRows>,
     pub shipped_rows: u64,
     pub shipped_bytes: u64,
@@ -81,6 +88,10 @@ pub(crate) struct Profile {
     pub steps: Vec<StepRecord>,
     /// A hot table, the name of one of its columns, and how that was used.
     pub uses: Vec<(Id, String, Use)>,
+    pub spilled_bytes: u64,
+    /// What did not fit in the files that it read, and the table that it loaded if it is a COPY.
+    pub faults: Vec<spectrum::Fault>,
+    pub loaded_table: Option<Id>,
 }
 
 pub(crate) struct QueryRecord {
@@ -98,6 +109,17 @@ pub(crate) struct History {
     pub queries: VecDeque<QueryRecord>,
     /// The id and row count of the latest COPY that succeeded.
     pub last_copy: Option<(usize, usize)>,
+    pub last_unload: Option<(usize, usize)>,
+}
+
+/// A statement that has ended.
+pub(crate) struct Entry<'a> {
+    pub command: &'static str,
+    pub text: &'a str,
+    pub label: &'a str,
+    pub started_at: i64,
+    /// `None` if it failed.
+    pub rows: Option<usize>,
 }
 
 struct Recorder<'a> {
@@ -116,6 +138,7 @@ impl Profile {
         let mut recorder = Recorder { profile: self, executor, clock, origins: HashMap::new(), shared: HashSet::new() };
         recorder.visit(plan);
         recorder.step(plan, "return", false);
+        self.spilled_bytes += executor.spilled_bytes();
     }
 
     pub fn scans(&self) -> impl Iterator<Item = (&StepRecord, &ScanRecord)> {
@@ -201,6 +224,7 @@ impl Recorder<'_> {
             splits: report.source.splits.get(),
             bytes: report.source.bytes.get(),
             skipped_blocks: report.source.skipped_blocks.get(),
+            partitions: report.partitions.get().copied(),
             rows: report.rows.lock().clone(),
             shipped_rows: report.shipped_rows.get(),
             shipped_bytes: report.shipped_bytes.get(),
@@ -247,24 +271,23 @@ impl History {
         self.queries.back().map(|query| query.id)
     }
 
-    /// `rows` is `None` if the statement failed.
-    pub fn record(
-        &mut self,
-        parsed: &Parsed,
-        label: &str,
-        started_at: i64,
-        rows: Option<usize>,
-        profile: Profile,
-    ) -> QueryStats {
+    pub fn record(&mut self, Entry { command, text, label, started_at, rows }: Entry, profile: Profile) -> QueryStats {
         let id = self.last_id().unwrap_or(0) + 1;
-        if let (Statement::Copy(_), Some(rows)) = (&parsed.statement, rows) {
-            self.last_copy = Some((id, rows));
+        match (command, rows) {
+            ("COPY", Some(rows)) => self.last_copy = Some((id, rows)),
+            ("UNLOAD", Some(rows)) => self.last_unload = Some((id, rows)),
+            _ => {}
+        }
+        let mut room = REMEMBERED_FAULTS.saturating_sub(profile.faults.len());
+        for older in self.queries.iter_mut().rev().take_while(|_| !profile.faults.is_empty()) {
+            older.profile.faults.truncate(room);
+            older.profile.faults.shrink_to_fit();
+            room -= older.profile.faults.len();
         }
         let scans = || profile.scans().map(|(_, scan)| scan);
         let external = |count: fn(&ScanRecord) -> u64| scans().filter(|scan| scan.is_external()).map(count).sum();
         let stats = QueryStats {
             query_id: id,
-            elapsed: Duration::ZERO,
             files: external(|scan| scan.files),
             splits: external(|scan| scan.splits),
             s3_scanned_rows: external(|scan| scan.total().scanned),
@@ -272,11 +295,13 @@ impl History {
             s3_returned_rows: external(|scan| scan.shipped_rows),
             s3_returned_bytes: external(|scan| scan.shipped_bytes),
             hot_scanned_rows: scans().filter(|scan| scan.table_id.is_some()).map(|scan| scan.total().scanned).sum(),
+            spilled_bytes: profile.spilled_bytes,
+            ..QueryStats::default()
         };
         if self.queries.len() == REMEMBERED_QUERIES {
             self.queries.pop_front();
         }
-        let (text, ended_at) = (parsed.text.chars().take(TEXT_CHARACTERS).collect(), expr::text::datetime::now());
+        let (text, ended_at) = (text.chars().take(TEXT_CHARACTERS).collect(), expr::text::datetime::now());
         self.queries.push_back(QueryRecord {
             id,
             label: label.into(),

@@ -1,24 +1,34 @@
 //! The leader: sessions, the catalog, transactions, and what each statement does.
 
 mod catalog;
-mod copy;
 mod ddl;
+mod explain;
+mod external;
 mod frame;
+mod guard;
 mod history;
+mod outcome;
 mod query;
 mod resolve;
+mod result_cache;
+mod runner;
+mod script;
 mod session;
 mod settings;
 mod statement;
+mod stream;
 mod system;
 mod transaction;
 mod upkeep;
 mod write;
 
+pub use external::Glue;
 pub use history::QueryStats;
-pub use query::Outcome;
+pub use outcome::Outcome;
+pub use script::Arguments;
 pub use session::{Options, Parameter, Session};
-pub use spectrum::{AwsAccess, Credentials};
+pub use spectrum::{CloudAccess, Credentials};
+pub use stream::Stream;
 
 /// The one database of a warehouse, and its one user.
 const DATABASE: &str = "dev";

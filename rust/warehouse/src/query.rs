@@ -1,149 +1,123 @@
-//! Runs and explains queries.
+//! Queries, from when they are bound. They then need the session no more.
 
+use std::hash::Hash;
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Schema, SchemaRef};
-use columnar::arrow_io::{arrow_type, export};
-use columnar::{Batch, Field, Result, SqlType, Value, bail};
-use executor::{Executor, Limits};
-use expr::Column;
-use plan::Plan;
-use sql::ast;
-use sql::bind::{Binder, Relation};
-use sql::statement::Statement;
-use stock::Stock;
+use columnar::{Batch, Result};
+use sql::bind::Relation;
+use sql::parse::Parsed;
+use xxhash_rust::xxh3::Xxh3;
 
-use crate::QueryStats;
-use crate::resolve::Resolver;
+use crate::catalog::ReadLock;
+use crate::runner::Runner;
 use crate::statement::Context;
+use crate::{Outcome, result_cache};
 
-/// What a statement gave.
-pub struct Outcome {
-    pub command: &'static str,
-    /// Rows returned or affected.
-    pub rows: usize,
-    /// No columns for a statement that returns nothing.
-    pub schema: SchemaRef,
-    pub batches: Vec<RecordBatch>,
-    pub stats: QueryStats,
+/// A stream hands over about so many rows, or bytes, at a time.
+const STREAMED_ROWS: usize = 1 << 16;
+const STREAMED_BYTES: usize = 8 << 20;
+
+pub(crate) struct Query {
+    runner: Runner,
+    relation: Relation,
+    /// `None` if only system views are read. Looking at the history is not part of it.
+    logged_text: Option<String>,
+    cache_key: Option<u128>,
+    /// Keeps the files of its snapshot.
+    _lock: Arc<ReadLock>,
 }
 
-fn schema_of(fields: &[Field]) -> SchemaRef {
-    Arc::new(Schema::new(
-        fields
-            .iter()
-            .map(|field| arrow::datatypes::Field::new(&field.name, arrow_type(field.ty), true))
-            .collect::<Vec<_>>(),
-    ))
-}
-
-fn record_batch(batch: &Batch, fields: &[Field], schema: &SchemaRef) -> Result<RecordBatch> {
-    let arrays = batch
-        .columns
-        .iter()
-        .zip(fields)
-        .map(|(column, field)| export(&column.flat(), field.ty))
-        .collect::<Result<_>>()?;
-    Ok(RecordBatch::try_new_with_options(
-        schema.clone(),
-        arrays,
-        &RecordBatchOptions::new().with_row_count(Some(batch.rows)),
-    )?)
-}
-
-impl Outcome {
-    pub(crate) fn command(command: &'static str, rows: usize) -> Self {
-        Self { command, rows, schema: schema_of(&[]), batches: Vec::new(), stats: QueryStats::default() }
-    }
-
-    pub(crate) fn table(command: &'static str, fields: &[Field], rows: &[Vec<Value>]) -> Result<Self> {
-        let schema = schema_of(fields);
-        let batches =
-            vec![record_batch(&Batch::from_rows(fields.iter().map(|field| field.ty.layout()), rows), fields, &schema)?];
-        Ok(Self { schema, batches, ..Self::command(command, rows.len()) })
-    }
-}
-
-fn actual(executor: &Executor, plan: &Plan) -> Option<planner::Actual> {
-    let (step, scan) = (executor.step_report(plan)?, executor.scan_report(plan));
-    Some(planner::Actual {
-        rows: step.total_rows(),
-        time: step.ended - step.started,
-        blocks_read: scan.as_ref().map_or(0, |scan| scan.rows.lock().values().map(|rows| rows.blocks).sum()),
-        blocks_skipped: scan.as_ref().map_or(0, |scan| scan.source.skipped_blocks.get()),
-        shipped_rows: scan.map_or(0, |scan| scan.shipped_rows.get()),
-    })
+/// Whether text may hold a literal that a cast reads as the present time.
+fn mentions_the_clock(text: &str) -> bool {
+    text.split(|c: char| !c.is_alphabetic())
+        .any(|word| ["now", "today", "yesterday", "tomorrow"].iter().any(|known| known.eq_ignore_ascii_case(word)))
 }
 
 impl Context<'_> {
-    pub fn bind<T>(&self, bind: impl FnOnce(&mut Binder) -> Result<T>) -> Result<T> {
-        bind(&mut Binder::new(&Resolver::new(self), self.parameters))
+    pub fn into_query(self, query: &sql::ast::Query, parsed: &Parsed) -> Result<Query> {
+        let relation = self.bind(|binder| binder.query(query));
+        let (cache_key, _lock) = (
+            relation.as_ref().ok().and_then(|relation| self.cache_key(relation, parsed)),
+            self.transaction.read_lock(),
+        );
+        let (mut runner, logged_text) = (self.runner, self.inputs.into_inner().reads_data.then(|| parsed.text.clone()));
+        match (relation, &logged_text) {
+            (Ok(relation), _) => Ok(Query { runner, relation, logged_text, cache_key, _lock }),
+            (Err(cause), Some(text)) => Err(runner.log("SELECT", text, Err(cause.clone())).err().unwrap_or(cause)),
+            (Err(cause), None) => Err(cause),
+        }
     }
 
-    pub fn optimize(&self, plan: Plan, outputs: &[Column]) -> Result<Plan> {
-        planner::optimize(
-            plan,
-            outputs,
-            self.settings.planning(self.environment.nodes * self.environment.slices_per_node),
-        )
+    fn cache_key(&self, relation: &Relation, parsed: &Parsed) -> Option<u128> {
+        let inputs = self.inputs.borrow();
+        if !self.settings.is_on("enable_result_cache_for_session") || !inputs.reads_data || inputs.may_change {
+            return None;
+        }
+        let parameters: Vec<_> =
+            self.parameters.iter().map(|value| Some((value.as_literal()?, value.ty))).collect::<Option<_>>()?;
+        let texts = parameters
+            .iter()
+            .filter_map(|(value, _)| value.as_text())
+            .chain(inputs.view_texts.iter().map(String::as_str));
+        let mut is_volatile = texts.chain([parsed.text.as_str()]).any(mentions_the_clock);
+        relation.plan.visit(&mut |node| is_volatile |= node.exprs().iter().any(|expr| expr.is_volatile()));
+        // Values that SQL calls equal, such as 0 and -0, are not the same parameter.
+        let mut hasher = Xxh3::new();
+        (parsed.fingerprint, format!("{parameters:?}"), &self.settings, &inputs.versions).hash(&mut hasher);
+        (!is_volatile).then(|| hasher.digest128())
+    }
+}
+
+impl Query {
+    /// The columns, without rows.
+    pub fn head(&self) -> Outcome {
+        Outcome::empty("SELECT", &self.relation.fields())
     }
 
-    /// Gives `job` an executor for a plan, and keeps what that counted, whether or not it succeeds.
-    pub fn execute<T>(&mut self, plan: &Plan, job: impl FnOnce(&Executor) -> Result<T>) -> Result<T> {
-        let stock = Stock { oracle: self.settings.is_on("slicehouse_stock_operators") };
-        let limits = Limits {
-            memory: self.environment.memory,
-            timeout: self.settings.timeout().map(|limit| (self.started, limit)),
+    fn logged(mut runner: Runner, text: Option<String>, outcome: Result<Outcome>) -> Result<Outcome> {
+        if let Some(text) = text { runner.log("SELECT", &text, outcome) } else { outcome }
+    }
+
+    pub fn run(self) -> Result<Outcome> {
+        let (head, outputs, mut runner) = (self.head(), self.relation.outputs(), self.runner);
+        let (lake, memory) = (runner.lake.clone(), runner.environment.memory.limit());
+        let compute = || {
+            let plan = runner.optimize(self.relation.plan, &outputs)?;
+            runner
+                .execute(&plan, |executor| executor.collect(&plan, &outputs, |batch| head.convert(&batch)))
+                .map(|batches| head.with(batches))
         };
-        let executor = Executor::new(self.environment.workers, limits, &stock);
-        let outcome = job(&executor);
-        self.profile.add(plan, &executor, (self.started, self.started_at));
-        outcome
-    }
-
-    pub fn select(&mut self, query: &ast::Query) -> Result<Outcome> {
-        let relation = self.bind(|binder| binder.query(query))?;
-        let (fields, outputs) = (relation.fields(), relation.outputs());
-        let (plan, schema) = (self.optimize(relation.plan, &outputs)?, schema_of(&fields));
-        let batches = self.execute(&plan, |executor| {
-            executor.collect(&plan, &outputs, |batch| record_batch(&batch, &fields, &schema))
-        })?;
-        Ok(Outcome {
-            rows: batches.iter().map(RecordBatch::num_rows).sum(),
-            schema,
-            batches,
-            ..Outcome::command("SELECT", 0)
-        })
-    }
-
-    pub fn explain(&mut self, statement: &Statement, analyze: bool) -> Result<Outcome> {
-        let of_relation = |relation: Relation| (relation.outputs(), relation.plan);
-        let (outputs, plan) = match statement {
-            Statement::Query(query) => of_relation(self.bind(|binder| binder.query(query))?),
-            _ if analyze => bail!(Programming, "EXPLAIN ANALYZE takes a SELECT"),
-            Statement::CreateTable(create) if let Some((_, query)) = &create.query => {
-                of_relation(self.bind(|binder| binder.query(query))?)
-            }
-            Statement::Insert(insert) => {
-                let destination = self.destination(self.relation(&insert.table)?)?;
-                of_relation(self.bind(|binder| binder.insert(insert, &destination.target))?)
-            }
-            Statement::Change(change) => {
-                let changes = self.bind_change(change, &self.destination(self.relation(&change.table)?)?)?;
-                (changes.plan.columns(), changes.plan)
-            }
-            _ => bail!(Programming, "EXPLAIN takes SELECT, CREATE TABLE AS, INSERT, UPDATE, DELETE or MERGE"),
+        let outcome = match self.cache_key {
+            None => compute(),
+            Some(key) => result_cache::get_or_compute(key, &lake, memory, compute).map(|(mut outcome, cached)| {
+                outcome.stats.cached = cached;
+                outcome
+            }),
         };
-        let plan = self.optimize(plan, &outputs)?;
-        let lines = self.execute(&plan, |executor| {
-            analyze.then(|| executor.for_each(&plan, &outputs, &|_| Ok(()))).transpose()?;
-            planner::explain(&plan, &|node| actual(executor, node))
-        })?;
-        Outcome::table(
-            "EXPLAIN",
-            &[Field::new("QUERY PLAN", SqlType::TEXT)],
-            &lines.into_iter().map(|line| vec![line.into()]).collect::<Vec<_>>(),
-        )
+        Self::logged(runner, self.logged_text, outcome)
+    }
+
+    /// Hands the rows over in order, until `send` says that no more are wanted.
+    pub fn stream(self, send: &mut (dyn FnMut(Outcome) -> bool + Send)) -> Result<()> {
+        let (head, outputs, mut runner) = (self.head(), self.relation.outputs(), self.runner);
+        runner.settings.zone().use_for_session();
+        let (mut held, mut size, mut total) = (Vec::<Batch>::new(), (0, 0), 0);
+        let mut flush = |held: &mut Vec<Batch>| {
+            let batch = Batch::concat(&std::mem::take(held), outputs.iter().map(|column| column.ty.layout()));
+            total += batch.rows;
+            Ok(batch.rows == 0 || send(head.with(vec![head.convert(&batch)?])))
+        };
+        let outcome = runner.optimize(self.relation.plan, &outputs).and_then(|plan| {
+            let mut hold = |batch: Batch| {
+                size = (size.0 + batch.rows, size.1 + batch.memory());
+                held.push(batch.owned());
+                let is_due = size.0 >= STREAMED_ROWS || size.1 >= STREAMED_BYTES;
+                size = if is_due { (0, 0) } else { size };
+                if is_due { flush(&mut held) } else { Ok(true) }
+            };
+            runner.execute(&plan, |executor| executor.for_each_in_order(&plan, &outputs, &mut hold))?;
+            flush(&mut held)
+        });
+        Self::logged(runner, self.logged_text, outcome.map(|_| Outcome::command("SELECT", total))).map(drop)
     }
 }

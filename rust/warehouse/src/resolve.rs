@@ -4,11 +4,10 @@ use std::cell::RefCell;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use columnar::{Result, SqlType, bail, error, unsupported};
+use columnar::{Result, SqlType, bail, error, suggestion, unsupported};
 use expr::calendar::{MICROS_PER_DAY, MICROS_PER_SECOND, split};
 use expr::cast::{CastMode, cast};
 use expr::{Column, Expr};
-use spectrum::ExternalTable;
 use sql::bind::{Binder, Catalog, Relation};
 
 use crate::catalog::{Binding, Id, Kind, Object, TEMPORARY_SCHEMA, ViewDefinition};
@@ -32,15 +31,26 @@ pub fn split_name(name: &[String]) -> Result<(Option<&str>, &str)> {
 
 impl Context<'_> {
     pub fn schema(&self, name: &str) -> Result<Arc<Object>> {
-        self.transaction.find(None, name).ok_or_else(|| error!(Programming, "schema \"{name}\" does not exist"))
+        let near = || {
+            suggestion(
+                name,
+                self.transaction
+                    .objects()
+                    .filter(|object| object.definition.schema.is_none())
+                    .map(|schema| schema.name()),
+            )
+        };
+        self.transaction
+            .find(None, name)
+            .ok_or_else(|| error!(Programming, "schema \"{name}\" does not exist{}", near()))
+    }
+
+    pub fn schema_of(&self, object: &Object) -> Option<Arc<Object>> {
+        self.transaction.get(object.definition.schema?)
     }
 
     pub fn schema_name(&self, object: &Object) -> String {
-        object
-            .definition
-            .schema
-            .and_then(|id| self.transaction.get(id))
-            .map_or("pg_temp".into(), |schema| schema.name().into())
+        self.schema_of(object).map_or("pg_temp".into(), |schema| schema.name().into())
     }
 
     /// The ordinary schemas of the search path.
@@ -53,9 +63,13 @@ impl Context<'_> {
 
     pub fn find_relation(&self, name: &[String]) -> Result<Option<Arc<Object>>> {
         let (schema, name) = split_name(name)?;
+        let named = schema.and_then(|schema| self.transaction.find(None, schema));
+        if let Some((schema, database)) = named.as_ref().zip(self.glue_of(named.as_deref())?) {
+            return database.table(schema, name);
+        }
         let schemas: Vec<Id> = match schema {
             Some("pg_temp") => vec![TEMPORARY_SCHEMA],
-            Some(schema) => self.transaction.find(None, schema).map(|schema| schema.id).into_iter().collect(),
+            Some(_) => named.map(|schema| schema.id).into_iter().collect(),
             None => [TEMPORARY_SCHEMA].into_iter().chain(self.search_path().map(|schema| schema.id)).collect(),
         };
         Ok(schemas.into_iter().find_map(|schema| self.transaction.find(Some(schema), name)))
@@ -63,13 +77,24 @@ impl Context<'_> {
 
     pub fn relation(&self, name: &[String]) -> Result<Arc<Object>> {
         if let [only] = name
-            && self.environment.frames.contains_key(only)
+            && self.frames.contains_key(only)
         {
             bail!(Programming, "\"{only}\" is registered data, which cannot be changed; copy it with CREATE TABLE AS");
         }
         let found = self.find_relation(name)?;
         split_name(name)?.0.filter(|_| found.is_none()).map(|schema| self.schema(schema)).transpose()?;
-        found.ok_or_else(|| error!(Programming, "relation \"{}\" does not exist", name.join(".")))
+        found.ok_or_else(|| {
+            error!(Programming, "relation \"{}\" does not exist{}", name.join("."), self.nearest_relation(name))
+        })
+    }
+
+    fn nearest_relation(&self, name: &[String]) -> String {
+        let (last, relations) =
+            (&name[name.len() - 1], || self.transaction.objects().filter(|object| object.definition.schema.is_some()));
+        if let Some(elsewhere) = relations().find(|object| object.name() == last) {
+            return format!("; did you mean \"{}.{last}\"?", self.schema_name(elsewhere));
+        }
+        suggestion(last, relations().map(|object| object.name()).chain(self.frames.keys().map(String::as_str)))
     }
 
     /// The schema that a new table or view goes into, and its name there.
@@ -134,13 +159,16 @@ impl<'a> Resolver<'a> {
 
     pub fn open(&self, object: &Object) -> Result<Relation> {
         self.context.transaction.note_read(object.id);
+        self.context.inputs.borrow_mut().versions.push((object.id, object.version));
         let schema = self.context.schema_name(object);
         let relation = match &object.definition.kind {
             Kind::View(view) => self.view(object.name(), view)?,
             Kind::ExternalTable(external) => {
                 let mut relation = self.scan(Arc::new(self.context.external_table(object, external)?));
-                relation.hidden.retain(|_| self.context.settings.is_on("spectrum_enable_pseudo_columns"));
-                relation
+                relation.hidden.retain(|(name, _)| {
+                    !name.starts_with('$') || self.context.settings.is_on("spectrum_enable_pseudo_columns")
+                });
+                Relation { serializes: self.context.settings.is_on("json_serialization_enable"), ..relation }
             }
             _ => self.scan(object.hot()?.1.clone()),
         };
@@ -148,7 +176,7 @@ impl<'a> Resolver<'a> {
     }
 
     fn scan(&self, table: Arc<dyn columnar::source::Table>) -> Relation {
-        self.context.reads_data.set(true);
+        self.context.inputs.borrow_mut().reads_data = true;
         Relation::scan(table)
     }
 
@@ -164,8 +192,9 @@ impl<'a> Resolver<'a> {
             mode: if view.late_binding { Mode::Late } else { Mode::Bound(&view.bindings) },
             depth: self.depth + 1,
         };
-        let mut relation =
-            Binder::new(&inner, &[]).query(&*sql::parse::parse_query(&view.query, view.case_sensitive)?)?;
+        self.context.inputs.borrow_mut().view_texts.push(view.query.clone());
+        let relation = Binder::new(&inner, &[]).query(&*sql::parse::parse_query(&view.query, view.case_sensitive)?);
+        let mut relation = relation.map_err(|cause| sql::parse::point_out(cause, &view.query))?;
         relation.rename(view.columns.iter().map(|column| column.field.name.clone()), name)?;
         Ok(relation)
     }
@@ -203,16 +232,21 @@ impl Catalog for Resolver<'_> {
         {
             return self.bound(binding);
         }
-        match (context.environment.frames.get(last).filter(|_| schema.is_none()), &self.mode) {
-            (Some(frame), Mode::Current) => return Ok(self.scan(frame.clone())),
+        match (context.frames.get(last).filter(|_| schema.is_none()), &self.mode) {
+            (Some(frame), Mode::Current) => {
+                context.inputs.borrow_mut().may_change = true;
+                return Ok(self.scan(frame.clone()));
+            }
             (Some(_), Mode::Recording(_)) => {
                 bail!(Programming, "a view cannot read the registered data \"{last}\"; copy it with CREATE TABLE AS")
             }
             _ => {}
         }
-        if context.find_relation(name)?.is_none()
+        let found = context.find_relation(name)?;
+        if found.is_none()
             && let Some(view) = system::view(context, schema, last)?
         {
+            context.inputs.borrow_mut().may_change = true;
             return Ok(Relation { schema: schema.map(String::from), ..Relation::scan(view) });
         }
         if matches!(self.mode, Mode::Late) && schema.is_none() {
@@ -221,7 +255,7 @@ impl Catalog for Resolver<'_> {
                 "all the relation names in a late-binding view must be qualified by their schema, and \"{last}\" is not"
             );
         }
-        let object = context.relation(name)?;
+        let object = found.map_or_else(|| context.relation(name), Ok)?;
         let mut relation = self.open(&object)?;
         relation.hidden.retain(|_| object.table.is_none());
         if let Mode::Recording(recorded) = &self.mode {
@@ -244,18 +278,18 @@ impl Catalog for Resolver<'_> {
         Ok(relation)
     }
 
-    fn files(&self, location: &str) -> Result<Relation> {
-        let fold_names = !self.context.settings.is_on("enable_case_sensitive_identifier");
-        Ok(self.scan(Arc::new(ExternalTable::infer(&self.context.environment.lake, location, fold_names)?)))
+    fn files(&self, location: &str, options: &[(String, String)]) -> Result<Relation> {
+        Ok(self.scan(Arc::new(self.context.path_table(location, options)?)))
     }
 
     fn session_value(&self, function: &str, args: &[Expr]) -> Result<Option<Expr>> {
         let context = self.context;
-        let (zone, copy) = (expr::zone::TimeZoneRule::session(), context.history.last_copy);
+        let (zone, history) = (expr::zone::TimeZoneRule::session(), context.environment.history.lock());
+        let copy = history.last_copy;
         let text = |text: &str| Expr::literal(text, SqlType::Varchar(text.len().max(1) as u32));
         let id = |id: Option<usize>| Expr::literal(id.map_or(-1, |id| id as i64), SqlType::Integer);
         let transaction_start = zone.to_local(context.transaction_started_at);
-        Ok(Some(match (function, args) {
+        let value = match (function, args) {
             ("getdate", []) => Expr::literal(
                 zone.to_local(context.started_at) / MICROS_PER_SECOND * MICROS_PER_SECOND,
                 SqlType::Timestamp,
@@ -274,7 +308,7 @@ impl Catalog for Resolver<'_> {
                 text(concat!("PostgreSQL 8.0.2 dialect, as in Redshift, on slicehouse ", env!("CARGO_PKG_VERSION")))
             }
             ("pg_backend_pid", []) => id(Some(std::process::id() as usize)),
-            ("pg_last_query_id" | "last_user_query_id", []) => id(context.history.last_id()),
+            ("pg_last_query_id" | "last_user_query_id", []) => id(history.last_id()),
             ("pg_last_copy_id", []) => id(copy.map(|(id, _)| id)),
             ("pg_last_copy_count", []) => Expr::bigint(copy.map_or(0, |(_, rows)| rows as i64)),
             ("current_setting", [name]) => {
@@ -284,7 +318,11 @@ impl Catalog for Resolver<'_> {
                     None => unsupported!("CURRENT_SETTING of a name that is not a constant"),
                 }
             }
+            ("pg_last_unload_id", []) => id(history.last_unload.map(|(id, _)| id)),
+            ("pg_last_unload_count", []) => Expr::bigint(history.last_unload.map_or(0, |(_, rows)| rows as i64)),
             _ => return Ok(None),
-        }))
+        };
+        context.inputs.borrow_mut().may_change = true;
+        Ok(Some(value))
     }
 }

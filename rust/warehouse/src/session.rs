@@ -1,34 +1,27 @@
-//! A connection: it runs scripts, and keeps the open transaction, the settings and the temporary objects.
+//! A connection. Threads may share it: statements take turns, but a query leaves the turn once it is bound.
 
-use std::collections::HashMap;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Instant;
 
 use arrow::array::RecordBatchReader;
-use columnar::source::Table;
+use columnar::task::{POLL, Task, Watcher, wait_for};
 use columnar::{Result, Workers, bail, error};
-use expr::Expr;
-use expr::text::datetime::now;
-use spectrum::{AwsAccess, Lake};
-use sql::parse::{ParseOptions, Parsed, parse_script};
-use sql::statement::Statement;
+use executor::Memory;
+use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
+use spectrum::{CloudAccess, Lake};
 use storage::SegmentStore;
 use tempfile::TempDir;
 
-use crate::Outcome;
-use crate::catalog::{Objects, Store};
+use crate::catalog::Store;
 use crate::frame::Frame;
+use crate::guard::{self, guarded};
 use crate::history::History;
-use crate::settings::Settings;
-use crate::statement::{Context, Effect};
-use crate::transaction::Transaction;
+use crate::query::Query;
+use crate::script::{Arguments, State, Step};
+use crate::{Glue, Outcome, Stream};
 
 const SLICE_LIMIT: usize = 1024;
-/// Longer SQL may nest deeply enough to need a larger stack than its caller has.
-const SHALLOW_SQL_BYTES: usize = 4096;
-const DEEP_STACK_BYTES: usize = 256 << 20;
 
 pub struct Options {
     /// `None` for a temporary warehouse.
@@ -39,7 +32,8 @@ pub struct Options {
     pub memory_limit: Option<usize>,
     pub read_only: bool,
     pub mounts: Vec<(String, PathBuf)>,
-    pub aws: Arc<dyn AwsAccess>,
+    pub cloud: Arc<dyn CloudAccess>,
+    pub glue: Option<Arc<dyn Glue>>,
 }
 
 /// A type's name and a value's text; either may be missing, as for NULL.
@@ -48,47 +42,23 @@ pub type Parameter = (Option<String>, Option<String>);
 /// What stays the same from statement to statement.
 pub(crate) struct Environment {
     pub lake: Lake,
+    pub glue: Option<Arc<dyn Glue>>,
     pub workers: Workers,
-    pub memory: usize,
+    pub memory: Memory,
     pub nodes: usize,
     pub slices_per_node: usize,
+    pub read_only: bool,
     pub segments: SegmentStore,
     /// For the segments of temporary tables.
     pub scratch: SegmentStore,
-    pub frames: HashMap<String, Arc<dyn Table>>,
-}
-
-/// Between BEGIN and its end.
-struct Block {
-    /// Begun by the first statement, whose snapshot it keeps.
-    transaction: Option<Transaction>,
-    read_only: bool,
-    failed: bool,
-    started_at: i64,
-    /// The settings to go back to: after ROLLBACK, and after COMMIT, which ends only SET LOCAL.
-    settings_before: Settings,
-    settings_after: Settings,
+    pub history: Mutex<History>,
 }
 
 pub struct Session {
-    store: Store,
-    environment: Environment,
-    read_only: bool,
-    settings: Settings,
-    temporary: Arc<Objects>,
-    block: Option<Block>,
-    history: History,
-    /// Last, so that it is removed after the files in it are closed.
-    _scratch: TempDir,
-}
-
-/// Three quarters of what the machine or the container has.
-fn default_memory() -> usize {
-    let number = |path: &str, word: usize| {
-        std::fs::read_to_string(path).ok()?.split_whitespace().nth(word)?.parse::<usize>().ok()
-    };
-    let limits = [number("/proc/meminfo", 1).map(|kibibytes| kibibytes << 10), number("/sys/fs/cgroup/memory.max", 0)];
-    limits.into_iter().flatten().min().unwrap_or(16 << 30) / 4 * 3
+    /// `None` once closed. The folder is last, so that it is removed after the files in it are closed.
+    state: Mutex<Option<(State, TempDir)>>,
+    tasks: Mutex<Vec<Weak<Task>>>,
+    process: u32,
 }
 
 impl Session {
@@ -97,9 +67,9 @@ impl Session {
         if !(1..=SLICE_LIMIT).contains(&nodes.saturating_mul(slices_per_node)) {
             bail!(Programming, "nodes times slices_per_node must be from 1 to {SLICE_LIMIT}");
         }
-        let _scratch = TempDir::with_prefix("slicehouse-")
+        let folder = TempDir::with_prefix("slicehouse-")
             .map_err(|cause| error!(Operational, "cannot make a temporary folder: {cause}"))?;
-        let scratch = SegmentStore { folder: _scratch.path().into(), durable: false };
+        let scratch = SegmentStore { folder: folder.path().into(), durable: false };
         let store = match &options.path {
             Some(folder) => Store::open(folder, nodes, slices_per_node, options.read_only)?,
             None => Store::temporary(scratch.clone(), nodes, slices_per_node),
@@ -114,199 +84,141 @@ impl Session {
             );
         }
         let environment = Environment {
-            lake: Lake::new(options.aws, options.mounts),
+            lake: Lake::new(options.cloud, options.mounts),
+            glue: options.glue,
             workers: Workers::new(options.threads),
-            memory: options.memory_limit.unwrap_or_else(default_memory),
+            memory: Memory::shared(options.memory_limit),
             nodes,
             slices_per_node,
+            read_only: options.read_only,
             segments: store.segments.clone(),
             scratch,
-            frames: HashMap::new(),
+            history: Mutex::default(),
         };
-        let (settings, temporary, history) = Default::default();
         Ok(Self {
-            store,
-            environment,
-            read_only: options.read_only,
-            settings,
-            temporary,
-            block: None,
-            history,
-            _scratch,
+            state: Mutex::new(Some((State::new(store, environment), folder))),
+            tasks: Mutex::default(),
+            process: std::process::id(),
         })
     }
 
-    fn folded(&self, name: &str) -> String {
-        if self.settings.is_on("enable_case_sensitive_identifier") { name.into() } else { name.to_ascii_lowercase() }
+    /// A forked child must leave alone what it inherited: the parent's locks and files are in it.
+    pub fn is_inherited(&self) -> bool {
+        self.process != std::process::id()
     }
 
-    /// Makes Arrow data a table of this session. It hides any stored table of that name.
-    pub fn register(&mut self, name: &str, data: &mut dyn RecordBatchReader) -> Result<()> {
-        let frame = Frame::new(&self.folded(name), data, |column| self.folded(column))?;
-        self.environment.frames.insert(self.folded(name), Arc::new(frame));
+    fn check_process(&self) -> Result<()> {
+        if self.is_inherited() {
+            bail!(
+                Interface,
+                "the connection was opened before this process was forked, and belongs to its parent; connect again in the child"
+            );
+        }
         Ok(())
     }
 
-    pub fn unregister(&mut self, name: &str) -> Result<()> {
-        self.environment
-            .frames
-            .remove(&self.folded(name))
-            .map(drop)
-            .ok_or_else(|| error!(Programming, "nothing is registered as \"{name}\""))
+    /// Waits for the statement before.
+    fn state(&self) -> Result<MappedMutexGuard<'_, State>> {
+        self.check_process()?;
+        let state =
+            MutexGuard::try_map(wait_for(|| self.state.try_lock_for(POLL))?, |state| Some(&mut state.as_mut()?.0));
+        state.map_err(|_| error!(Interface, "the connection is closed"))
     }
 
-    /// Runs a script, and returns the outcome of its last statement. `%s` is a placeholder only if there are parameters.
-    pub fn execute(&mut self, sql: &str, parameters: Option<&[Parameter]>) -> Result<Outcome> {
-        let mut guarded = || catch_unwind(AssertUnwindSafe(|| self.script(sql, parameters)));
-        let outcome = match sql.len() {
-            ..=SHALLOW_SQL_BYTES => guarded(),
-            _ => std::thread::scope(|scope| {
-                let thread = std::thread::Builder::new().stack_size(DEEP_STACK_BYTES).spawn_scoped(scope, guarded);
-                thread.map(|thread| thread.join().flatten())
-            })?,
-        };
-        let outcome = outcome.unwrap_or_else(|panic| {
-            let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
-            Err(error!(
-                Internal,
-                "slicehouse hit a bug, and the statement changed nothing: {}",
-                message.unwrap_or("unknown")
-            ))
+    fn new_task(&self) -> Result<Arc<Task>> {
+        self.check_process()?;
+        let (task, mut tasks) = (Arc::<Task>::default(), self.tasks.lock());
+        tasks.retain(|task| task.strong_count() > 0);
+        tasks.push(Arc::downgrade(&task));
+        Ok(task)
+    }
+
+    /// Stops the statements that are running or waiting.
+    pub fn cancel(&self) {
+        if !self.is_inherited() {
+            self.tasks.lock().iter().filter_map(Weak::upgrade).for_each(|task| task.cancel());
+        }
+    }
+
+    pub fn close(&self) {
+        if !self.is_inherited() {
+            self.cancel();
+            drop(self.state.lock().take());
+        }
+    }
+
+    pub fn in_transaction(&self) -> Result<bool> {
+        Ok(self.state()?.in_block())
+    }
+
+    /// Makes Arrow data a table of this session. It hides any stored table of that name.
+    pub fn register(&self, name: &str, data: &mut dyn RecordBatchReader) -> Result<()> {
+        // The data may be a stream of this very session.
+        let (schema, batches) = (data.schema(), guarded(|| Ok(data.collect::<Result<_, _>>()?))?);
+        let mut state = self.state()?;
+        let frame = Frame::new(&state.folded(name), &schema, batches, |column| state.folded(column))?;
+        let name = state.folded(name);
+        state.frames.insert(name, Arc::new(frame));
+        Ok(())
+    }
+
+    pub fn unregister(&self, name: &str) -> Result<()> {
+        let mut state = self.state()?;
+        let folded = state.folded(name);
+        state.frames.remove(&folded).map(drop).ok_or_else(|| error!(Programming, "nothing is registered as \"{name}\""))
+    }
+
+    /// Runs a script. If its last statement is a query, `finish` is given that, without holding the session.
+    fn run<T: Send>(
+        &self,
+        sql: &str,
+        arguments: Arguments,
+        watcher: Option<Watcher>,
+        finish: impl FnOnce(Step, &Arc<Task>) -> Result<T> + Send,
+    ) -> Result<T> {
+        let (task, mut block) = (self.new_task()?, None);
+        let outcome = guard::run(&task, watcher, sql.len(), || {
+            let mut state = self.state()?;
+            let last = state.script(sql, arguments, &task)?;
+            block = state.block_id();
+            drop(state);
+            finish(last, &task)
         });
-        if let (Err(_), Some(block)) = (&outcome, &mut self.block) {
-            (block.failed, block.transaction) = (true, None);
+        if let Some(block) = block.filter(|_| outcome.is_err()) {
+            self.state().iter_mut().for_each(|state| state.abort(block));
         }
-        if self.block.is_none() {
-            self.store.sweep();
-        }
-        outcome
+        outcome.map_err(|cause| sql::parse::point_out(cause, sql))
     }
 
-    fn script(&mut self, sql: &str, parameters: Option<&[Parameter]>) -> Result<Outcome> {
+    /// Gives the outcome of a script's last statement. `%s` is a placeholder only if there are parameters.
+    pub fn execute(&self, sql: &str, arguments: Arguments, watcher: Option<Watcher>) -> Result<Outcome> {
         let started = Instant::now();
-        let options = |session: &Self| ParseOptions {
-            case_sensitive: session.settings.is_on("enable_case_sensitive_identifier"),
-            parameters: parameters.map(<[_]>::len),
-        };
-        self.settings.zone().use_for_session();
-        let values = parameters
-            .unwrap_or_default()
-            .iter()
-            .map(|(ty, text)| sql::bind::parameter(ty.as_deref(), text.as_deref()))
-            .collect::<Result<Vec<_>>>()?;
-        let mut parsed = (options(self), parse_script(sql, options(self))?);
-        let mut outcome = Outcome::command("", 0);
-        for index in 0..parsed.1.len() {
-            if parsed.0 != options(self) {
-                parsed = (options(self), parse_script(sql, options(self))?);
-            }
-            self.settings.zone().use_for_session();
-            outcome = self.statement(&parsed.1[index], &values)?;
-        }
+        let mut outcome = self.run(sql, arguments, watcher, |last, _| last.finish())?;
         outcome.stats.elapsed = started.elapsed();
         Ok(outcome)
     }
 
-    fn statement(&mut self, parsed: &Parsed, parameters: &[Expr]) -> Result<Outcome> {
-        let command = match &parsed.statement {
-            Statement::Commit if self.block.as_ref().is_none_or(|block| !block.failed) => {
-                self.commit().map(|()| "COMMIT")?
-            }
-            Statement::Commit | Statement::Rollback => {
-                self.block.take().into_iter().for_each(|block| self.settings = block.settings_before);
-                "ROLLBACK"
-            }
-            _ if self.block.as_ref().is_some_and(|block| block.failed) => {
-                bail!(
-                    Programming,
-                    "the current transaction is aborted, and commands are ignored until ROLLBACK ends it"
-                )
-            }
-            &Statement::Begin { read_only } => {
-                let (settings_before, settings_after) = (self.settings.clone(), self.settings.clone());
-                self.block.get_or_insert(Block {
-                    transaction: None,
-                    read_only,
-                    failed: false,
-                    started_at: now(),
-                    settings_before,
-                    settings_after,
-                });
-                "BEGIN"
-            }
-            Statement::Set { name, values, local } => {
-                let mut settings = self.settings.clone();
-                settings.set(name, values)?;
-                match &mut self.block {
-                    None if *local => {}
-                    Some(block) if !local => {
-                        block.settings_after.set(name, values).map(|()| self.settings = settings)?
-                    }
-                    _ => self.settings = settings,
-                }
-                "SET"
-            }
-            _ => return self.transact(parsed, parameters),
-        };
-        Ok(Outcome::command(command, 0))
+    pub fn stream(&self, sql: &str, arguments: Arguments, watcher: Option<Watcher>) -> Result<Stream> {
+        self.run(sql, arguments, watcher, |last, task| match last {
+            Step::Query(query) => Stream::start(*query, task.clone()),
+            Step::Done(outcome) => Ok(Stream::finished(outcome)),
+        })
     }
+}
 
-    fn commit(&mut self) -> Result<()> {
-        let Some(block) = self.block.take() else { return Ok(()) };
-        self.settings = block.settings_before;
-        if let Some(transaction) = block.transaction {
-            let _turn = transaction.has_changes().then(|| self.store.lock_for_writing()).transpose()?;
-            transaction.commit(&mut self.store)?;
-            self.temporary = transaction.temporary;
+impl Step {
+    pub(crate) fn finish(self) -> Result<Outcome> {
+        match self {
+            Self::Query(query) => Query::run(*query),
+            Self::Done(outcome) => Ok(outcome),
         }
-        self.settings = block.settings_after;
-        Ok(())
     }
+}
 
-    fn transact(&mut self, parsed: &Parsed, parameters: &[Expr]) -> Result<Outcome> {
-        let writes = Effect::of(&parsed.statement) == Effect::Writes;
-        if writes && self.block.as_ref().is_some_and(|block| block.read_only) {
-            bail!(Programming, "the transaction is read-only");
+impl Drop for Session {
+    fn drop(&mut self) {
+        if self.is_inherited() {
+            std::mem::forget(self.state.get_mut().take());
         }
-        // A lone statement waits its turn before it takes its snapshot, so it never meets a conflict.
-        let _turn =
-            (writes && self.block.is_none() && !self.read_only).then(|| self.store.lock_for_writing()).transpose()?;
-        let open = self.block.as_mut().and_then(|block| block.transaction.take());
-        let mut transaction = open.map_or_else(|| Transaction::begin(&mut self.store, self.temporary.clone()), Ok)?;
-        let started_at = now();
-        let mut context = Context {
-            environment: &self.environment,
-            settings: &self.settings,
-            history: &mut self.history,
-            transaction: &mut transaction,
-            parameters,
-            in_block: self.block.is_some(),
-            read_only: self.read_only,
-            started: Instant::now(),
-            started_at,
-            transaction_started_at: self.block.as_ref().map_or(started_at, |block| block.started_at),
-            profile: Default::default(),
-            reads_data: false.into(),
-        };
-        let outcome = context.run(parsed)?;
-        if self.read_only && transaction.has_changes() {
-            bail!(Programming, "the warehouse was opened read-only");
-        }
-        match &mut self.block {
-            Some(block) => {
-                block.transaction = Some(transaction);
-                if matches!(parsed.statement, Statement::Truncate(_)) {
-                    // TRUNCATE commits, and what follows it is a new transaction.
-                    let read_only = block.read_only;
-                    self.commit()?;
-                    self.statement(&Parsed { statement: Statement::Begin { read_only }, text: String::new() }, &[])?;
-                }
-            }
-            None => {
-                transaction.commit(&mut self.store)?;
-                self.temporary = transaction.temporary;
-            }
-        }
-        Ok(outcome)
     }
 }

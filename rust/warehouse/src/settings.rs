@@ -11,6 +11,9 @@ use planner::Pushdown;
 enum Accepts {
     Switch,
     Number,
+    /// A whole number, or -1 for none.
+    Limit,
+    Price,
     Zone,
     OneOf(&'static [&'static str]),
     /// Anything: a label, or a setting that has no meaning off AWS.
@@ -20,11 +23,14 @@ enum Accepts {
 }
 
 /// Each setting with its default.
-const SETTINGS: [(&str, &str, Accepts); 21] = [
+const SETTINGS: [(&str, &str, Accepts); 24] = [
     ("search_path", "$user, public", Accepts::Text),
     ("timezone", "UTC", Accepts::Zone),
     ("statement_timeout", "0", Accepts::Number),
     ("spectrum_pushdown", "full", Accepts::OneOf(&["full", "redshift", "none"])),
+    ("spectrum_price_per_tb", "5", Accepts::Price),
+    ("spectrum_scan_limit_mb", "0", Accepts::Number),
+    ("spectrum_query_maxerror", "-1", Accepts::Limit),
     ("spectrum_enable_pseudo_columns", "on", Accepts::Switch),
     ("enable_case_sensitive_identifier", "off", Accepts::Switch),
     ("enable_result_cache_for_session", "on", Accepts::Switch),
@@ -39,19 +45,22 @@ const SETTINGS: [(&str, &str, Accepts); 21] = [
     ("mv_enable_aqmv_for_session", "on", Accepts::Switch),
     ("client_encoding", "UTF8", Accepts::OneOf(&["utf8", "utf-8", "unicode"])),
     ("datestyle", "ISO, MDY", Accepts::Default),
-    ("json_serialization_enable", "off", Accepts::Default),
+    ("json_serialization_enable", "off", Accepts::Switch),
     ("describe_field_name_in_uppercase", "off", Accepts::Default),
     ("server_version", "8.0.2", Accepts::Default),
 ];
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Hash)]
 pub struct Settings(BTreeMap<&'static str, String>);
 
 fn find(name: &str) -> Result<&'static (&'static str, &'static str, Accepts)> {
-    SETTINGS
-        .iter()
-        .find(|(known, ..)| *known == name)
-        .ok_or_else(|| error!(Programming, "unrecognized configuration parameter \"{name}\""))
+    SETTINGS.iter().find(|(known, ..)| *known == name).ok_or_else(|| {
+        error!(
+            Programming,
+            "unrecognized configuration parameter \"{name}\"{}",
+            columnar::suggestion(name, SETTINGS.iter().map(|(known, ..)| known))
+        )
+    })
 }
 
 impl Settings {
@@ -69,7 +78,11 @@ impl Settings {
         let value = match accepts {
             _ if values.is_empty() => default,
             Accepts::Switch => switch.ok_or_else(|| error!(Programming, "{name} takes ON or OFF, not \"{value}\""))?,
-            Accepts::Number if value.parse::<u32>().is_err() => {
+            Accepts::Price if !value.parse::<f64>().is_ok_and(|price| price.is_finite() && price >= 0.0) => {
+                bail!(Programming, "{name} takes a number of dollars, not \"{value}\"")
+            }
+            Accepts::Limit if value == "-1" => &value,
+            Accepts::Number | Accepts::Limit if value.parse::<u32>().is_err() => {
                 bail!(Programming, "{name} takes a whole number, not \"{value}\"")
             }
             Accepts::Zone => TimeZoneRule::parse(&value).map(|_| &value)?,
@@ -103,6 +116,16 @@ impl Settings {
 
     pub fn number(&self, name: &str) -> usize {
         self.value(name).parse().unwrap_or(0)
+    }
+
+    /// In dollars, for scanning so many bytes.
+    pub fn price(&self, bytes: u64) -> f64 {
+        self.value("spectrum_price_per_tb").parse().unwrap_or(0.0) * bytes as f64 / 1e12
+    }
+
+    /// How many handled faults in external files fail a statement.
+    pub fn error_limit(&self) -> Option<usize> {
+        self.value("spectrum_query_maxerror").parse().ok()
     }
 
     pub fn search_path(&self) -> impl Iterator<Item = &str> {

@@ -19,12 +19,12 @@ pub struct Transaction {
     read: RefCell<BTreeSet<Id>>,
     changed: BTreeSet<Id>,
     slices: usize,
-    _lock: ReadLock,
+    lock: Arc<ReadLock>,
 }
 
 impl Transaction {
     pub fn begin(store: &mut Store, temporary: Arc<Objects>) -> Result<Self> {
-        let (_lock, base) = (store.lock_for_reading()?, store.snapshot()?);
+        let (lock, base) = (Arc::new(store.lock_for_reading()?), store.snapshot()?);
         Ok(Self {
             permanent: base.objects.clone(),
             base,
@@ -32,8 +32,12 @@ impl Transaction {
             read: RefCell::default(),
             changed: BTreeSet::new(),
             slices: store.slices(),
-            _lock,
+            lock,
         })
+    }
+
+    pub fn read_lock(&self) -> Arc<ReadLock> {
+        self.lock.clone()
     }
 
     pub fn objects(&self) -> impl Iterator<Item = &Arc<Object>> {
@@ -74,7 +78,7 @@ impl Transaction {
     }
 
     pub fn put(&mut self, id: Id, definition: Definition, contents: Contents) -> Arc<Object> {
-        let object = Object::new(id, 0, definition, contents, self.slices);
+        let object = Object::new(id, rand::random(), definition, contents, self.slices);
         self.home(&object).insert(id, object.clone());
         object
     }

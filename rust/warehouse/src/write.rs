@@ -4,11 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, AtomicUsize, Ordering};
 
 use columnar::select::rows_where;
-use columnar::{Batch, Result, bail, unsupported};
+use columnar::{Batch, Result, bail};
 use expr::cast::{CastMode, cast};
 use expr::{Column, Expr};
 use parking_lot::Mutex;
-use plan::Plan;
+use plan::{Node, Plan};
 use sql::bind::{ChangePlan, Relation, Target, TargetColumn};
 use sql::statement::{Action, Change, Insert};
 use storage::{Contents, Deletions, Distribution, LoadSettings, Loader};
@@ -45,7 +45,7 @@ impl Destination {
     }
 }
 
-impl Context<'_> {
+impl<'a> Context<'a> {
     pub fn default_value(&self, column: &ColumnDefinition) -> Result<Expr> {
         let Some(text) = &column.default else { return Ok(Expr::null(column.field.ty)) };
         let value = self.bind(|binder| binder.constant(&sql::parse::parse_expression(text)?, "DEFAULT"))?;
@@ -53,10 +53,6 @@ impl Context<'_> {
     }
 
     pub fn destination(&self, object: Arc<Object>) -> Result<Destination> {
-        if let Kind::ExternalTable(_) = object.definition.kind {
-            self.outside_block("writing to an external table")?;
-            unsupported!("writing to the external table \"{}\"", object.name());
-        }
         let columns = &object.hot()?.0.columns;
         let issued: Vec<Arc<AtomicI64>> = columns
             .iter()
@@ -83,14 +79,12 @@ impl Context<'_> {
     }
 
     pub fn load_settings(&self, object: &Object) -> Result<LoadSettings> {
-        if self.read_only && !object.is_temporary() {
-            bail!(Programming, "the warehouse was opened read-only");
-        }
+        (!object.is_temporary()).then(|| self.check_writable()).transpose()?;
         let store = if object.is_temporary() { &self.environment.scratch } else { &self.environment.segments };
         Ok(LoadSettings {
             store: store.clone(),
             workers: self.environment.workers,
-            memory: self.environment.memory / 2,
+            memory: self.environment.memory.limit() / 2,
         })
     }
 
@@ -172,10 +166,35 @@ impl Context<'_> {
         Ok(self.transaction.put(object.id, definition, merged))
     }
 
-    pub fn insert(&mut self, insert: &Insert) -> Result<Outcome> {
-        let destination = self.destination(self.relation(&insert.table)?)?;
-        let rows = self.bind(|binder| binder.insert(insert, &destination.target))?;
-        Ok(Outcome::command("INSERT", self.append(&destination, rows)?))
+    /// Inserts for each list of parameters. Rows of plain values are loaded together.
+    pub fn insert(&mut self, insert: &Insert, lists: &'a [Vec<Expr>]) -> Result<Outcome> {
+        let (mut object, mut count) = (self.relation(&insert.table)?, 0);
+        if let Some(external) = object.external() {
+            if lists.len() > 1 {
+                bail!(Programming, "an INSERT into an external table writes files, and takes one list of parameters");
+            }
+            return self.insert_external(&object, external.clone(), insert);
+        }
+        let mut lists = lists.iter().peekable();
+        while let Some(first) = lists.next() {
+            let destination = self.destination(object)?;
+            let mut bind = |list: &'a Vec<Expr>| {
+                self.parameters = list;
+                columnar::task::checkpoint()
+                    .and_then(|()| self.bind(|binder| binder.insert(insert, &destination.target)))
+            };
+            let mut rows = bind(first)?;
+            while let Node::Values(_, values) = &mut rows.plan.node
+                && let Some(list) = lists.peek()
+                && let Node::Values(_, more) = bind(list)?.plan.node
+            {
+                values.extend(more);
+                lists.next();
+            }
+            count += self.append(&destination, rows)?;
+            object = self.relation(&insert.table)?;
+        }
+        Ok(Outcome::command("INSERT", count))
     }
 
     pub fn bind_change(&self, change: &Change, destination: &Destination) -> Result<ChangePlan> {

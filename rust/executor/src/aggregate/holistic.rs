@@ -40,7 +40,7 @@ impl Holistic {
             }
             _ => keys.extend(columns.zip(self.call.order.iter().map(|key| key.direction))),
         }
-        let (order, ids) = (sorted_rows(&keys, values.len(), workers), keys[0].0.ints());
+        let (order, ids) = (sorted_rows(&keys, values.len(), workers)?, keys[0].0.ints());
         let mut results = vec![Value::Null; groups];
         for rows in order.chunk_by(|&a, &b| ids[a as usize] == ids[b as usize]) {
             results[ids[rows[0] as usize] as usize] = match &self.call.function {

@@ -2,19 +2,26 @@
 
 mod accumulators;
 mod holistic;
+mod spilled;
 mod table;
 
 use std::collections::BTreeMap;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use columnar::hash::{hash_array, mix, partition};
+use columnar::source::Origin;
 use columnar::{Array, Batch, Layout, Result};
 use expr::Expr;
 use plan::{Aggregate, Plan};
+use spilled::SpilledGroups;
 use table::{GroupTable, Partial};
 
-use crate::pipeline::{Origin, Sink};
+use crate::collect::Overflow;
+use crate::memory::Reservation;
+use crate::pipeline::{Pipeline, Sink};
+use crate::spill::Buckets;
 use crate::steps::Projection;
-use crate::{Executor, Input, Limits};
+use crate::{Executor, Input};
 
 /// Fewer groups than this are merged by one thread.
 const SERIAL_MERGE_GROUPS: usize = 1 << 17;
@@ -25,53 +32,107 @@ fn operands(aggregate: &Aggregate) -> Vec<Expr> {
     keys.chain(aggregate.calls.iter().flat_map(|(_, call)| call.exprs())).cloned().collect()
 }
 
+/// Where every thread's groups go once any has run out of memory.
+struct Overflowing<'a> {
+    buckets: &'a Buckets,
+    has_spilled: AtomicBool,
+    working_bytes: usize,
+    on_partial: &'a (dyn Fn(usize) + Sync),
+}
+
 struct Tables<'a> {
     aggregate: &'a Aggregate,
-    limits: Limits,
-    threads: usize,
     /// By slice if groups stay within slices, else just one.
     tables: BTreeMap<usize, GroupTable<'a>>,
+    held: Reservation,
+    overflow: &'a Overflowing<'a>,
+}
+
+impl Tables<'_> {
+    fn spill(&mut self) -> Result<()> {
+        self.overflow.has_spilled.store(true, Ordering::Relaxed);
+        for table in std::mem::take(&mut self.tables).into_values() {
+            (self.overflow.on_partial)(table.groups());
+            self.overflow.buckets.add(vec![(0, table.into_partial().into_batch())])?;
+        }
+        self.held.release(self.held.bytes());
+        Ok(())
+    }
 }
 
 impl Sink for Tables<'_> {
     fn push(&mut self, batch: Batch, origin: Origin) -> Result<bool> {
         let slice = if self.aggregate.per_slice { origin.slice } else { 0 };
         self.tables.entry(slice).or_insert_with(|| GroupTable::new(self.aggregate)).add(&batch)?;
-        Ok(true)
-    }
-
-    fn end_morsel(&mut self) -> Result<()> {
-        self.limits.check_memory(self.tables.values().map(GroupTable::memory).sum::<usize>() * self.threads)
+        // A table that grows, or is merged, is there twice for a while.
+        let needed = self.tables.values().map(GroupTable::memory).sum::<usize>() * 2;
+        let fits = match needed.checked_sub(self.held.bytes()) {
+            _ if self.aggregate.keys.is_empty() => true,
+            _ if self.overflow.has_spilled.load(Ordering::Relaxed) => needed <= self.overflow.working_bytes,
+            Some(more @ 1..) => self.held.try_grow(more + needed / 8),
+            _ => true,
+        };
+        if fits { Ok(true) } else { self.spill().map(|()| true) }
     }
 }
 
 impl Executor<'_> {
-    /// `on_partial` is told how many groups each thread found.
+    /// The keys and then the calls. `on_partial` is told how many groups each thread found.
     pub(crate) fn aggregate(
         &self,
         input: &Plan,
         aggregate: &Aggregate,
-        on_partial: &dyn Fn(usize),
-    ) -> Result<Vec<Batch>> {
-        let operands = operands(aggregate);
+        on_partial: &(dyn Fn(usize) + Sync),
+    ) -> Result<Pipeline> {
+        let (operands, width) = (operands(aggregate), aggregate.keys.len() + aggregate.calls.len());
+        let (rows, buckets) =
+            (self.computed(input, &operands)?, Buckets::new(&self.budget, (0..aggregate.keys.len()).collect()));
+        let in_memory = |batches: &[Batch]| Pipeline::of_batches(batches, width, self.workers.threads());
+        let on_disk = |buckets: Buckets, has_rows| {
+            let parts =
+                if aggregate.keys.is_empty() { buckets.parts(usize::MAX) } else { buckets.parts(self.working_bytes()) };
+            Ok(Pipeline::of_source(SpilledGroups { aggregate: aggregate.clone(), parts, buckets, has_rows }, width))
+        };
         if aggregate.calls.iter().any(|(_, call)| call.is_holistic()) {
-            let rows = self.input(input, crate::steps::columns_read(&[], &operands))?;
-            return Ok(vec![self.group_in_memory(&rows, aggregate)?.0]);
+            let columns: Vec<_> = operands.iter().map(|operand| expr::Column::for_expr("", operand)).collect();
+            let Some((kept, _held)) = self.gather(rows, &columns, &Ok, Overflow::Spill(&|kept| buckets.add(kept)))?
+            else {
+                return on_disk(buckets, true);
+            };
+            let mut table = GroupTable::new(aggregate).sorting_with(self.workers);
+            kept.into_iter().try_for_each(|(_, batch)| {
+                columnar::task::checkpoint().and_then(|()| table.update(&batch).map(drop))
+            })?;
+            return Ok(in_memory(&[table.finish()?]));
         }
-        let new_tables =
-            || Ok(Tables { aggregate, limits: self.limits, threads: self.workers.threads(), tables: BTreeMap::new() });
-        let mut by_slice: BTreeMap<usize, Vec<GroupTable>> = BTreeMap::new();
-        for (slice, table) in
-            self.run(self.computed(input, &operands)?, new_tables)?.into_iter().flat_map(|sink| sink.tables)
-        {
-            on_partial(table.groups());
-            by_slice.entry(slice).or_default().push(table);
+        let overflow = Overflowing {
+            buckets: &buckets,
+            has_spilled: false.into(),
+            working_bytes: self.working_bytes(),
+            on_partial,
+        };
+        let sinks = self.run(rows, || {
+            Ok(Tables { aggregate, tables: BTreeMap::new(), held: self.budget.reservation(), overflow: &overflow })
+        })?;
+        if overflow.has_spilled.load(Ordering::Relaxed) {
+            self.workers.map(sinks, |mut sink| sink.spill())?;
+            return on_disk(buckets, false);
+        }
+        let (mut by_slice, mut held) = (BTreeMap::<usize, Vec<GroupTable>>::new(), Vec::new());
+        for sink in sinks {
+            held.push(sink.held);
+            for (slice, table) in sink.tables {
+                on_partial(table.groups());
+                by_slice.entry(slice).or_default().push(table);
+            }
         }
         if by_slice.is_empty() {
-            return Ok(vec![GroupTable::new(aggregate).finish()?]);
+            return Ok(in_memory(&[GroupTable::new(aggregate).finish()?]));
         }
         let workers = self.workers.for_rows(by_slice.values().flatten().map(GroupTable::groups).sum());
-        Ok(workers.map(by_slice.into_values(), |tables| self.merge(aggregate, tables))?.concat())
+        let groups = workers.map(by_slice.into_values(), |tables| self.merge(aggregate, tables))?.concat();
+        held.iter().for_each(|held| held.release(held.bytes() / 4 * 3));
+        Ok(held.into_iter().fold(in_memory(&groups), Pipeline::holding))
     }
 
     fn merge(&self, aggregate: &Aggregate, mut tables: Vec<GroupTable>) -> Result<Vec<Batch>> {
@@ -102,7 +163,10 @@ impl Executor<'_> {
         let ids = rows
             .batches
             .iter()
-            .map(|batch| table.update(&Batch { columns: projection.evaluate(batch)?, rows: batch.rows }))
+            .map(|batch| {
+                columnar::task::checkpoint()
+                    .and_then(|()| table.update(&Batch { columns: projection.evaluate(batch)?, rows: batch.rows }))
+            })
             .collect::<Result<_>>()?;
         Ok((table.finish()?, ids))
     }

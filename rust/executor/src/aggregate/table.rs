@@ -25,6 +25,18 @@ impl Partial {
         }
     }
 
+    /// The keys, and then every array of every state.
+    pub fn into_batch(self) -> Batch {
+        Batch::from_arrays(self.keys.into_iter().chain(self.states.into_iter().flatten()), self.groups)
+    }
+
+    pub fn from_batch(batch: &Batch, aggregate: &Aggregate) -> Self {
+        let mut arrays = batch.columns.iter().map(Vector::flat);
+        let keys = arrays.by_ref().take(aggregate.keys.len()).collect();
+        let widths = GroupTable::new(aggregate).into_partial().states.into_iter().map(|state| state.len());
+        Self { groups: batch.rows, keys, states: widths.map(|width| arrays.by_ref().take(width).collect()).collect() }
+    }
+
     pub fn take(&self, groups: &[u32]) -> Self {
         self.map(groups.len(), |array| array.take(groups))
     }
@@ -143,6 +155,7 @@ impl<'a> GroupTable<'a> {
 
     pub fn merge(&mut self, partial: &Partial) -> Result<()> {
         for start in (0..partial.groups).step_by(BLOCK_ROWS) {
+            columnar::task::checkpoint()?;
             let rows = BLOCK_ROWS.min(partial.groups - start);
             let block = partial.map(rows, |array| array.slice(start, rows));
             self.merge_block(&block.keys.into_iter().map(Vector::Flat).collect::<Vec<_>>(), rows, &block.states)?;

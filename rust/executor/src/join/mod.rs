@@ -2,25 +2,59 @@
 
 mod probe;
 mod sorted;
+mod spilled;
 mod table;
 
 use std::sync::Arc;
 
 use columnar::hash::{hash_vector, partition};
-use columnar::source::{Batches, Consumer, Source};
+use columnar::source::{Consumer, Source, consume_batch};
 use columnar::{Batch, Result, Value, Vector};
 use expr::{Column, Evaluator, Expr, ValueSet};
 use plan::{Join, JoinKey, JoinKind, Movement, Plan};
 use probe::{Probe, Side};
+use spilled::SpilledJoin;
 use table::JoinTable;
 
 use crate::Executor;
+use crate::collect::{Kept, Overflow, concat};
+use crate::memory::Reservation;
 use crate::pipeline::Pipeline;
-use crate::scan::BlockReader;
+use crate::sort::with_operands;
+use crate::spill::Buckets;
 use crate::steps::{Projection, columns_read};
 
 /// Beyond this many hashed rows, whatever the estimate was, their keys are not handed to scans.
 const PUBLISHED_ROWS: usize = 8 << 20;
+
+/// How a join's tables are built and probed.
+struct Blueprint {
+    join: Join,
+    keys: Vec<JoinKey>,
+    /// The columns of the right rows: so many that are passed on, and then the keys that are not among those.
+    hashed: Vec<Column>,
+    kept: usize,
+    key_positions: Vec<usize>,
+    left_keys: Projection,
+    residual: Option<(Evaluator, Vec<Side>)>,
+    outputs: Vec<(Side, columnar::Layout)>,
+}
+
+impl Blueprint {
+    fn table(&self, rows: Batch) -> Result<JoinTable> {
+        JoinTable::new(rows, self.kept, &self.keys, &self.key_positions, &self.join)
+    }
+
+    fn probe(&self, tables: Arc<[JoinTable]>) -> Probe {
+        Probe::new(
+            &self.join,
+            tables,
+            self.left_keys.clone(),
+            self.residual.clone(),
+            self.outputs.iter().map(|(side, _)| *side).collect(),
+        )
+    }
+}
 
 impl Executor<'_> {
     pub(crate) fn join(&self, plan: &Plan, join: &Join, wanted: &[Column]) -> Result<Pipeline> {
@@ -29,86 +63,103 @@ impl Executor<'_> {
         let read = columns_read(wanted, &others);
         let of = |input: &Plan| input.columns().into_iter().filter(|column| read.contains(column)).collect::<Vec<_>>();
         let (left_columns, right_columns) = (columns_read(&of(left), keys.iter().map(|key| &key.left)), of(right));
-        let tables: Arc<[JoinTable]> = self.build(right, join, &keys, &right_columns)?.into();
-        if tables.iter().all(|table| table.rows == 0) && !join.kind.keeps_unmatched_left() {
-            return Ok(Pipeline { legs: Vec::new() });
-        }
-
-        let sides = |columns: &[Column]| -> Vec<Side> {
-            let find = |known: &[Column], column| known.iter().position(|known| known == column);
-            columns
-                .iter()
-                .map(|column| {
-                    find(&left_columns, column)
-                        .map(Side::Left)
-                        .or(find(&right_columns, column).map(Side::Right))
-                        .unwrap_or(Side::Mark)
-                })
-                .collect()
+        let side = |column: &Column| {
+            let find = |known: &[Column]| known.iter().position(|known| known == column);
+            find(&left_columns).map(Side::Left).or(find(&right_columns).map(Side::Right)).unwrap_or(Side::Mark)
         };
         let tested = columns_read(&[], &others);
         let residual =
             (!others.is_empty()).then(|| Evaluator::new(&Expr::all(others.iter().cloned()), &tested)).transpose()?;
-        let key_values = Projection::new(keys.iter().map(|key| key.left.padded()), &left_columns)?;
-        let probe = Probe::new(
-            join,
-            tables.clone(),
-            key_values,
-            residual.map(|residual| (residual, sides(&tested))),
-            sides(wanted),
-        );
-        let mut pipeline = self.open(left, &left_columns)?.then(probe);
-        if join.kind.keeps_unmatched_right() || join.kind == JoinKind::RightSemi {
-            let outputs = sides(wanted).into_iter().zip(wanted.iter().map(|column| column.ty.layout())).collect();
-            let rest = Remainder { tables, matched: join.kind == JoinKind::RightSemi, outputs };
-            pipeline.legs.extend(Pipeline::new(Arc::new(rest), BlockReader::unfiltered(wanted.len())).legs);
+        let mut exprs: Vec<_> = right_columns.iter().map(Column::expr).collect();
+        let key_positions = with_operands(&mut exprs, keys.iter().map(|key| key.right.padded().clone()));
+        let published = with_operands(&mut exprs, join.publishes.iter().map(|(_, key)| key.padded().clone()));
+        let mut blueprint = Blueprint {
+            join: join.clone(),
+            hashed: exprs.iter().map(|expr| Column::for_expr("", expr)).collect(),
+            kept: right_columns.len(),
+            key_positions,
+            left_keys: Projection::new(keys.iter().map(|key| key.left.padded()), &left_columns)?,
+            residual: residual.map(|residual| (residual, tested.iter().map(side).collect())),
+            outputs: wanted.iter().map(|column| (side(column), column.ty.layout())).collect(),
+            keys,
+        };
+
+        let buckets = Buckets::new(&self.budget, blueprint.key_positions.clone());
+        let Some((tables, held)) = self.build(self.computed(right, &exprs)?, &blueprint, &published, &buckets)? else {
+            let mut exprs: Vec<_> = left_columns.iter().map(Column::expr).collect();
+            let probing = Buckets::new(
+                &self.budget,
+                with_operands(&mut exprs, blueprint.keys.iter().map(|key| key.left.padded().clone())),
+            );
+            let columns: Vec<_> = exprs.iter().map(|expr| Column::for_expr("", expr)).collect();
+            self.spill_all(self.computed(left, &exprs)?, &columns, &|kept| probing.add(kept))?;
+            blueprint.join.movement = Movement::Broadcast;
+            let parts = buckets.parts(self.working_bytes());
+            return Ok(Pipeline::of_source(
+                SpilledJoin { blueprint, left: probing, right: buckets, parts },
+                wanted.len(),
+            ));
+        };
+        if tables.iter().all(|table| table.rows == 0) && !join.kind.keeps_unmatched_left() {
+            return Ok(Pipeline { legs: Vec::new() });
         }
-        Ok(pipeline)
+        let mut pipeline = self.open(left, &left_columns)?.then(blueprint.probe(tables.clone()));
+        pipeline.legs.extend(
+            Remainder::of(&blueprint, tables).into_iter().flat_map(|rest| Pipeline::of_source(rest, wanted.len()).legs),
+        );
+        Ok(pipeline.holding(held))
     }
 
-    /// One table, or one for each slice.
-    fn build(&self, right: &Plan, join: &Join, keys: &[JoinKey], kept: &[Column]) -> Result<Vec<JoinTable>> {
-        // The kept columns, and then any keys that are not among them.
-        let mut exprs: Vec<_> = kept.iter().map(Column::expr).collect();
-        let mut position = |key: &Expr| {
-            exprs.iter().position(|known| known.same_value(key.padded())).unwrap_or_else(|| {
-                exprs.push(key.padded().clone());
-                exprs.len() - 1
-            })
-        };
-        let key_positions: Vec<_> = keys.iter().map(|key| position(&key.right)).collect();
-        let published: Vec<_> =
-            join.publishes.iter().map(|(slot, key)| (*slot, position(key), key.op == expr::Op::Unpadded)).collect();
-        let columns: Vec<_> = exprs.iter().map(|expr| Column::for_expr("", expr)).collect();
+    /// One table, or one for each slice. `None` if the rows went to `buckets` instead.
+    fn build(
+        &self,
+        right: Pipeline,
+        blueprint: &Blueprint,
+        published: &[usize],
+        buckets: &Buckets,
+    ) -> Result<Option<(Arc<[JoinTable]>, Reservation)>> {
+        let Blueprint { join, hashed: columns, key_positions, .. } = blueprint;
         let (rehashed, slices) = match join.movement {
             Movement::Broadcast | Movement::Replicated => (None, 1),
             Movement::Collocated { slices, .. } => (None, slices),
             Movement::Rehash { key, slices, right, .. } => (right.then(|| key_positions[key]), slices),
         };
-        let spread = |batch: Batch| {
-            Ok(rehashed.map_or_else(
-                || vec![batch.clone()],
-                |key| {
-                    partition(&hash_vector(&batch.columns[key]), slices).iter().map(|rows| batch.take(rows)).collect()
-                },
-            ))
+        let spread = |batch: Batch| match rehashed {
+            Some(key) => {
+                Ok(partition(&hash_vector(&batch.columns[key]), slices).iter().map(|rows| batch.take(rows)).collect())
+            }
+            None => Ok(vec![batch]),
         };
+        let spill = |kept: Kept<Vec<Batch>>| {
+            buckets.add(kept.into_iter().flat_map(|(_, pieces)| pieces).map(|piece| (0, piece)).collect())
+        };
+        let overflow = if key_positions.is_empty() {
+            Overflow::Refuse("one side of a join without an equality")
+        } else {
+            Overflow::Spill(&spill)
+        };
+        let Some((kept, held)) = self.gather(right, columns, &spread, overflow)? else { return Ok(None) };
         let mut parts = vec![Vec::new(); slices];
-        for (slice, pieces) in self.gather(self.computed(right, &exprs)?, &columns, &spread)? {
+        for (slice, pieces) in kept {
             let first = if rehashed.is_some() { 0 } else { slice % slices };
             parts[first..].iter_mut().zip(pieces).for_each(|(part, piece)| part.push(piece));
         }
-
         let rows: usize = parts.iter().flatten().map(|batch| batch.rows).sum();
-        for (slot, position, unpadded) in published.into_iter().filter(|_| rows <= PUBLISHED_ROWS) {
+        for ((slot, key), &position) in join.publishes.iter().zip(published).filter(|_| rows <= PUBLISHED_ROWS) {
             let values = Batch::concat_column(&parts.concat(), position, columns[position].ty.layout());
-            let values = if unpadded { values.map_strings(columnar::Strings::without_trailing_blanks) } else { values };
-            self.join_keys.lock().insert(slot, Arc::new(ValueSet::new(&values)));
+            let values = if key.op == expr::Op::Unpadded {
+                values.map_strings(columnar::Strings::without_trailing_blanks)
+            } else {
+                values
+            };
+            self.join_keys.lock().insert(*slot, Arc::new(ValueSet::new(&values)));
         }
-        let table = |batches: Vec<Batch>| {
-            Ok(JoinTable::new(self.concat(&batches, &columns)?, kept.len(), keys, &key_positions, join))
-        };
-        self.workers.for_rows(rows).map(parts, table)
+        let tables = self
+            .workers
+            .for_rows(rows)
+            .map(parts, |batches| blueprint.table(concat(batches, columns, self.workers)?))?;
+        held.release(held.bytes() / 3);
+        Ok(Some((tables.into(), held)))
     }
 }
 
@@ -117,6 +168,17 @@ struct Remainder {
     tables: Arc<[JoinTable]>,
     matched: bool,
     outputs: Vec<(Side, columnar::Layout)>,
+}
+
+impl Remainder {
+    fn of(blueprint: &Blueprint, tables: Arc<[JoinTable]>) -> Option<Self> {
+        let matched = blueprint.join.kind == JoinKind::RightSemi;
+        (matched || blueprint.join.kind.keeps_unmatched_right()).then(|| Self {
+            tables,
+            matched,
+            outputs: blueprint.outputs.clone(),
+        })
+    }
 }
 
 impl Source for Remainder {
@@ -135,8 +197,7 @@ impl Source for Remainder {
             Side::Right(column) => Vector::Coded(rows.clone().into(), table.columns[column].clone()),
             _ => Vector::constant(layout, &Value::Null, rows.len()),
         };
-        let batches =
-            Batches::new(&[Batch { columns: self.outputs.iter().map(column).collect(), rows: rows.len() }], 1);
-        (0..batches.morsels()).try_for_each(|morsel| batches.read(morsel, consume))
+        consume_batch(&Batch { columns: self.outputs.iter().map(column).collect(), rows: rows.len() }, consume)
+            .map(drop)
     }
 }

@@ -1,8 +1,8 @@
 //! The right side of a merge join: its distinct keys in order, which the left side's keys are walked along.
 
 use columnar::select::gather;
-use columnar::sort::{Direction, sorted_rows};
-use columnar::{ABSENT, Array, Workers};
+use columnar::sort::ascending_rows;
+use columnar::{ABSENT, Array};
 
 /// A key's id is its position.
 pub(super) struct SortedKeys(Vec<i64>);
@@ -12,7 +12,7 @@ impl SortedKeys {
     pub fn new(keys: &Array) -> (Self, Vec<u32>) {
         let (values, mut rows) = (keys.ints(), keys.valid_rows());
         if !rows.is_sorted_by_key(|&row| values[row as usize]) {
-            rows = gather(&rows, &sorted_rows(&[(keys.take(&rows), Direction::default())], rows.len(), Workers::ONE));
+            rows = gather(&rows, &ascending_rows(&keys.take(&rows)));
         }
         let (mut distinct, mut ids) = (Vec::with_capacity(rows.len()), vec![ABSENT; values.len()]);
         for row in rows.into_iter().map(|row| row as usize) {

@@ -1,11 +1,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use columnar::{ABSENT, Batch, Dictionary, Vector};
+use columnar::{ABSENT, Batch, Dictionary, Result, Vector};
 use plan::{Join, JoinKey, Movement};
 
 use super::sorted::SortedKeys;
 use crate::keys::{KeyCache, KeyIndex};
+
+/// Between checkpoints. The more keys the index sees at once, the better it can lay them out.
+const INSERTED_ROWS: usize = 1 << 21;
 
 /// The hashed side of a join. Its columns are dictionaries, so a match is just a row number, and work further up
 /// the pipeline is done once per hashed row.
@@ -31,7 +34,7 @@ pub(super) struct Lists {
 }
 
 impl JoinTable {
-    pub fn new(batch: Batch, kept: usize, keys: &[JoinKey], key_positions: &[usize], join: &Join) -> Self {
+    pub fn new(batch: Batch, kept: usize, keys: &[JoinKey], key_positions: &[usize], join: &Join) -> Result<Self> {
         let kind = &join.kind;
         let key_values = batch.project(key_positions).columns;
         let (index, mut ids) = if let Movement::Collocated { merge: true, .. } = join.movement {
@@ -42,7 +45,19 @@ impl JoinTable {
             let mut index = KeyIndex::new(
                 keys.iter().map(|key| if key.left.op == expr::Op::Unpadded { &key.left } else { &key.right }),
             );
-            let ids = index.insert(&key_values, batch.rows, &mut KeyCache::default());
+            let mut insert = |start: usize| -> Result<_> {
+                columnar::task::checkpoint()?;
+                let rows = INSERTED_ROWS.min(batch.rows - start);
+                Ok(index.insert(
+                    &key_values.iter().map(|key| key.slice(start, rows)).collect::<Vec<_>>(),
+                    rows,
+                    &mut KeyCache::default(),
+                ))
+            };
+            let mut ids = insert(0)?;
+            (INSERTED_ROWS..batch.rows)
+                .step_by(INSERTED_ROWS)
+                .try_for_each(|start| insert(start).map(|more| ids.extend(more)))?;
             (Index::Hashed(index), ids)
         };
         let distinct = ids.iter().filter(|&&id| id != ABSENT).max().map_or(0, |&last| last as usize + 1);
@@ -60,13 +75,13 @@ impl JoinTable {
         let column =
             |values: &Vector| Dictionary::new(if pads { values.flat().with_null_entry() } else { values.flat() });
         let flags = if kind.keeps_unmatched_right() || !kind.yields_left() { batch.rows } else { 0 };
-        Self {
+        Ok(Self {
             rows: batch.rows,
             columns: batch.columns[..kept].iter().map(column).collect(),
             lists: (!unique).then(|| Lists::new(&ids, distinct)),
             index,
             matched: (0..flags).map(|_| AtomicBool::new(false)).collect(),
-        }
+        })
     }
 
     /// Each row's key id, or [`ABSENT`].

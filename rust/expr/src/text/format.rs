@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use columnar::arrow_io::interval_parts;
-use columnar::{Layout, SqlType, Value};
+use columnar::{Array, Layout, SqlType, Value, Values};
 
 use crate::calendar::*;
 use crate::function::Row;
@@ -53,13 +53,17 @@ fn write_exact(value: i128, ty: SqlType, zone: TimeZoneRule, out: &mut String) {
             out.push_str("+00");
         }
         SqlType::Interval => write_interval(value, out),
-        _ => put!(out, "{narrow}"),
+        _ => out.push_str(itoa::Buffer::new().format(narrow)),
     }
 }
 
 pub(crate) fn write_decimal(value: i128, scale: u8, out: &mut String) {
     let scale = usize::from(scale);
-    put!(out, "{}{:02$}", if value < 0 { "-" } else { "" }, value.unsigned_abs(), scale + 1);
+    out.extend((value < 0).then_some('-'));
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(value.unsigned_abs());
+    out.extend(std::iter::repeat_n('0', (scale + 1).saturating_sub(digits.len())));
+    out.push_str(digits);
     if scale > 0 {
         out.insert(out.len() - scale, '.');
     }
@@ -90,9 +94,24 @@ fn write_float(value: f64, ty: SqlType, out: &mut String) {
     }
 }
 
+#[inline]
+fn write_padded(value: i64, width: usize, out: &mut String) {
+    if width == 2 && (0..100).contains(&value) {
+        return out.extend([value as u8 / 10, value as u8 % 10].map(|digit| char::from(b'0' + digit)));
+    }
+    let mut digits = itoa::Buffer::new();
+    let digits = digits.format(value);
+    (digits.len()..width).for_each(|_| out.push('0'));
+    out.push_str(digits);
+}
+
 fn write_moment(days: i64, time: Option<i64>, offset: &str, out: &mut String) {
     let Civil { year, month, day } = Civil::from_days(days);
-    put!(out, "{:04}-{month:02}-{day:02}", if year > 0 { year } else { 1 - year });
+    write_padded(if year > 0 { year } else { 1 - year }, 4, out);
+    for part in [month, day] {
+        out.push('-');
+        write_padded(part, 2, out);
+    }
     if let Some(time) = time {
         out.push(' ');
         write_time(time, out);
@@ -102,15 +121,14 @@ fn write_moment(days: i64, time: Option<i64>, offset: &str, out: &mut String) {
 }
 
 fn write_time(micros: i64, out: &mut String) {
-    put!(
-        out,
-        "{:02}:{:02}:{:02}",
-        micros / MICROS_PER_HOUR,
-        micros / MICROS_PER_MINUTE % 60,
-        micros / MICROS_PER_SECOND % 60
-    );
+    write_padded(micros / MICROS_PER_HOUR, 2, out);
+    for part in [micros / MICROS_PER_MINUTE % 60, micros / MICROS_PER_SECOND % 60] {
+        out.push(':');
+        write_padded(part, 2, out);
+    }
     if micros % MICROS_PER_SECOND != 0 {
-        put!(out, ".{:06}", micros % MICROS_PER_SECOND);
+        out.push('.');
+        write_padded(micros % MICROS_PER_SECOND, 6, out);
         out.truncate(out.trim_end_matches('0').len());
     }
 }
@@ -137,5 +155,59 @@ fn write_interval(value: i128, out: &mut String) {
     } else {
         out.push_str(if micros % day < 0 { "-" } else { "" });
         write_time((micros % day).abs() as i64, out);
+    }
+}
+
+pub fn write_json_string(text: &str, out: &mut String) {
+    if text.bytes().any(|byte| byte < b' ' || byte == b'"' || byte == b'\\') {
+        put!(out, "{}", serde_json::Value::from(text));
+    } else {
+        out.extend(["\"", text, "\""]);
+    }
+}
+
+/// Writes values for files: unlike a cast, with every digit that a float needs to read back, and in UTC.
+#[derive(Clone, Copy)]
+pub struct Writer(SqlType);
+
+impl Writer {
+    pub fn new(ty: SqlType) -> Self {
+        Self(ty)
+    }
+
+    /// The row must not be NULL.
+    pub fn text(self, values: &Array, row: usize, out: &mut String) {
+        match &values.values {
+            Values::Text(texts) => out.push_str(texts.get(row)),
+            Values::Float(floats) if !floats[row].is_finite() => write_float(floats[row], self.0, out),
+            Values::Float(floats) => {
+                let mut digits = zmij::Buffer::new();
+                let digits = if self.0 == SqlType::Real {
+                    digits.format_finite(floats[row] as f32)
+                } else {
+                    digits.format_finite(floats[row])
+                };
+                out.push_str(digits.strip_suffix(".0").unwrap_or(digits));
+            }
+            Values::Int(flags) if self.0 == SqlType::Boolean => out.push(if flags[row] == 0 { 'f' } else { 't' }),
+            _ => write_exact(values.exact(row), self.0, TimeZoneRule::UTC, out),
+        }
+    }
+
+    pub fn json(self, values: &Array, row: usize, out: &mut String) {
+        match &values.values {
+            _ if !values.is_valid(row) => out.push_str("null"),
+            Values::Text(texts) => write_json_string(texts.get(row), out),
+            Values::Int(flags) if self.0 == SqlType::Boolean => {
+                out.push_str(if flags[row] == 0 { "false" } else { "true" })
+            }
+            Values::Float(floats) if floats[row].is_finite() => self.text(values, row, out),
+            _ if self.0.digits().is_some() => self.text(values, row, out),
+            _ => {
+                out.push('"');
+                self.text(values, row, out);
+                out.push('"');
+            }
+        }
     }
 }

@@ -28,6 +28,8 @@ pub enum TimeFormat {
     Unambiguous {
         dashed_month_first: bool,
     },
+    /// Whatever a cast takes, but with the day before the month in a date of digits.
+    DayFirst,
     Pattern(Arc<Pattern>),
     /// A number of ticks since 1970, each this many microseconds long.
     Epoch(i64),
@@ -51,13 +53,20 @@ pub fn excerpt(bytes: &[u8]) -> String {
     format!("\"{}{}\"", start.escape_debug(), if bytes.len() > 80 { "..." } else { "" })
 }
 
+/// The two numbers that start a date such as `3/4/2020`, and the rest from its year on.
+pub fn numeric_date(text: &str) -> Option<(u8, u8, &str)> {
+    let mut parts = text.splitn(3, ['/', '.', '-']);
+    let mut number = || parts.next().filter(|digits| digits.len() <= 2)?.parse().ok();
+    Some((number()?, number()?, parts.next().filter(|rest| rest.starts_with(|c: char| c.is_ascii_digit()))?))
+}
+
 impl Reader {
     pub fn new(ty: SqlType) -> Self {
         Self { ty, round: true, time_format: TimeFormat::Auto, accept_any_date: false, zone: TimeZoneRule::UTC }
     }
 
-    /// `None` is NULL. A failure names the field's position.
-    pub fn read<'a>(&self, fields: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Result<Array, (usize, Error)> {
+    /// `None` is NULL.
+    pub fn read<'a>(&self, fields: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Result<Array, Error> {
         let (least, greatest) = self.ty.range();
         let in_range = move |value: &i128| (least..=greatest).contains(value);
         match self.ty {
@@ -86,7 +95,7 @@ impl Reader {
         &self,
         fields: impl ExactSizeIterator<Item = Option<&'a [u8]>>,
         parse: impl Fn(&[u8]) -> Option<T>,
-    ) -> Result<Array, (usize, Error)>
+    ) -> Result<Array, Error>
     where
         Array: From<Vec<T>>,
     {
@@ -96,7 +105,7 @@ impl Reader {
             let value = field.and_then(&parse);
             if value.is_none() {
                 if let Some(field) = field.filter(|_| !(self.accept_any_date && self.ty.has_date())) {
-                    return Err((values.len(), self.refusal(field)));
+                    return Err(self.refusal(field));
                 }
                 nulls.append_n_non_nulls(values.len() - nulls.len());
                 nulls.append_null();
@@ -131,7 +140,15 @@ impl Reader {
         if self.ty.is_numeric() && number && (whole || !self.ty.is_integer()) {
             return out_of_range(self.ty).within(format_args!("value {}", excerpt(field)));
         }
-        error!(Data, "invalid input syntax for type {}: {}", self.ty.name(), excerpt(field))
+        let has_comma = self.ty.is_numeric()
+            && field.contains(&b',')
+            && field.trim_ascii().iter().all(|byte| b"+-.,0123456789".contains(byte));
+        let advice = if has_comma {
+            "; a number must have a decimal point, not a decimal comma or separated thousands"
+        } else {
+            ""
+        };
+        error!(Data, "invalid input syntax for type {}: {}{advice}", self.ty.name(), excerpt(field))
     }
 
     fn temporal(&self, field: &[u8]) -> Option<i64> {
@@ -141,6 +158,10 @@ impl Reader {
             TimeFormat::Auto if self.ty.is_time() => datetime::parse_time(text()?)?,
             TimeFormat::Auto | TimeFormat::Unambiguous { .. } => datetime::parse_iso(field)
                 .or_else(|| datetime::parse_moment(text().filter(|_| !self.is_ambiguous(field))?))?,
+            TimeFormat::DayFirst => match numeric_date(text()?) {
+                Some((day, month, rest)) => datetime::parse_moment(&format!("{month}/{day}/{rest}"))?,
+                None => datetime::parse_moment(text()?)?,
+            },
             TimeFormat::Pattern(pattern) => pattern.parse(text()?, true).ok()?,
             TimeFormat::Epoch(tick) => {
                 let local =

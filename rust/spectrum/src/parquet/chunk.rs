@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::io::{self, Read};
-use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
@@ -19,7 +18,8 @@ const LOOK_AHEAD: u64 = 1024;
 /// A local chunk is read page by page, so that each page is still in cache when it is decoded.
 #[derive(Clone)]
 pub(super) struct Chunk {
-    range: Range<u64>,
+    end: u64,
+    fetched: Fetched,
     file: Option<Arc<fs::File>>,
     /// The bytes last read, and their offset.
     held: Arc<Mutex<(u64, Bytes)>>,
@@ -27,20 +27,23 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    pub fn new(range: Range<u64>, file: Option<Arc<fs::File>>, fetched: &Fetched, counters: Arc<ScanCounters>) -> Self {
-        let held = fetched.iter().rfind(|(start, _)| *start <= range.start).cloned().unwrap_or_default();
-        Self { range, file, held: Arc::new(Mutex::new(held)), counters }
+    pub fn new(end: u64, file: Option<Arc<fs::File>>, fetched: Fetched, counters: Arc<ScanCounters>) -> Self {
+        Self { end, fetched, file, held: Arc::default(), counters }
     }
 
     /// At least `length` bytes from `start`.
     fn at_least(&self, start: u64, length: u64) -> io::Result<Bytes> {
+        if let Some(bytes) = self.fetched.at_least(start, length) {
+            return Ok(bytes);
+        }
         let mut held = self.held.lock();
         let held_end = held.0 + held.1.len() as u64;
         if start < held.0 || start + length > held_end {
-            let file =
-                self.file.as_ref().filter(|_| start + length <= self.range.end).ok_or(io::ErrorKind::UnexpectedEof)?;
-            let end = self.range.end.min(start + length + LOOK_AHEAD);
-            self.counters.bytes.add(end.saturating_sub(start.max(held_end)) as usize);
+            let file = self.file.as_ref().filter(|_| start + length <= self.end).ok_or(io::ErrorKind::UnexpectedEof)?;
+            let end = self.end.min(start + length + LOOK_AHEAD);
+            self.counters
+                .bytes
+                .add((end - if (held.0..held_end).contains(&start) { held_end } else { start }) as usize);
             *held = (start, read_at(file, start..end)?);
         }
         Ok(held.1.slice((start - held.0) as usize..))
@@ -49,7 +52,7 @@ impl Chunk {
 
 impl Length for Chunk {
     fn len(&self) -> u64 {
-        self.range.end
+        self.end
     }
 }
 

@@ -10,6 +10,7 @@ use columnar::{Array, Dictionary, Result, Vector};
 use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::chunk::Chunk;
@@ -50,9 +51,15 @@ impl PageDecoder {
                 .all(|encoding| matches!(encoding, PLAIN | PLAIN_DICTIONARY | RLE_DICTIONARY | RLE | BIT_PACKED))
     }
 
-    pub fn new(chunk: Chunk, metadata: &ColumnChunkMetaData, rows: usize, plain: Plain) -> Result<Self> {
+    pub fn new(
+        chunk: Chunk,
+        metadata: &ColumnChunkMetaData,
+        rows: usize,
+        pages: Option<Vec<PageLocation>>,
+        plain: Plain,
+    ) -> Result<Self> {
         Ok(Self {
-            pages: SerializedPageReader::new(Arc::new(chunk), metadata, rows, None).map_err(malformed)?,
+            pages: SerializedPageReader::new(Arc::new(chunk), metadata, rows, pages).map_err(malformed)?,
             plain,
             nullable: metadata.column_descr().max_def_level() > 0,
             expects_nulls: metadata

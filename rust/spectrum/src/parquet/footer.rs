@@ -1,85 +1,45 @@
-//! Footers: their cache, and the columns and statistics that they describe.
+//! Footers, and the columns and statistics that they describe.
 
-use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
+use std::ops::Range;
+use std::sync::Arc;
 
 use arrow::datatypes::DataType;
-use columnar::arrow_io::sql_type;
+use bytes::Bytes;
 use columnar::source::{ColumnStatistics, Zone};
-use columnar::{Field, Layout, Result, SqlType, Value, Vector, trim_blanks};
-use expr::Expr;
-use parking_lot::Mutex;
+use columnar::{Layout, Result, SqlType, Value, Vector, trim_blanks};
+use expr::nested::imported_type;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::SortOrder;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
 
 use super::plain::Plain;
-use crate::file::fetch_all;
-use crate::{Converter, File};
+use crate::columns::{FileSchema, Wanted};
+use crate::stored::Converter;
+use crate::{Description, File, Remedy, footers};
 
-/// Enough for most footers, so that one request fetches them.
-const TAIL_BYTES: u64 = 64 << 10;
-const CACHE_BYTES: usize = 256 << 20;
-/// How many footers are held undecoded at once.
-const FILES_AT_ONCE: usize = 256;
 /// Writers give up on a dictionary at about a megabyte, so a much smaller one holds every value.
 const WHOLE_DICTIONARY_BYTES: i64 = 400_000;
 
 #[derive(Debug)]
 pub(crate) struct Footer {
-    pub url: Arc<str>,
     pub metadata: ArrowReaderMetadata,
-    /// Top-level fields by lower-case name.
-    by_name: HashMap<String, Vec<usize>>,
-    /// Each top-level field's first leaf column.
-    leaves: Vec<usize>,
+    pub schema: FileSchema,
+    /// Each top-level field's leaf columns.
+    leaves: Vec<Range<usize>>,
 }
 
 /// A column of a file, and how to read it as a declared type.
 pub(super) struct FileColumn {
-    pub leaf: usize,
+    pub leaves: Range<usize>,
     /// `None` if only the Arrow reader can decode it.
     pub plain: Option<Plain>,
-    pub converter: Converter,
-    stored: SqlType,
+    pub stored: SqlType,
     declared: SqlType,
+    converter: Converter,
 }
 
-#[derive(Default)]
-struct Cache {
-    footers: HashMap<(Arc<str>, Arc<str>), Arc<Footer>>,
-    bytes: usize,
-}
-
-static CACHE: LazyLock<Mutex<Cache>> = LazyLock::new(Mutex::default);
-
-pub(crate) fn footers(files: &[File]) -> Result<Vec<Arc<Footer>>> {
-    let key = |file: &File| (file.url.clone(), file.version.clone());
-    let cache = CACHE.lock();
-    let mut footers: Vec<_> = files.iter().map(|file| cache.footers.get(&key(file)).cloned()).collect();
-    drop(cache);
-    let missing: Vec<_> = (0..files.len()).filter(|&index| footers[index].is_none()).collect();
-    for indices in missing.chunks(FILES_AT_ONCE) {
-        let tails: Vec<_> = indices
-            .iter()
-            .map(|&index| (&files[index], files[index].size.saturating_sub(TAIL_BYTES)..files[index].size))
-            .collect();
-        for (&index, tail) in indices.iter().zip(fetch_all(&tails)?) {
-            let footer = Arc::new(Footer::parse(&files[index], &tail)?);
-            let mut cache = CACHE.lock();
-            if cache.bytes > CACHE_BYTES {
-                *cache = Cache::default();
-            }
-            cache.bytes += footer.metadata.metadata().memory_size();
-            cache.footers.insert(key(&files[index]), footer.clone());
-            footers[index] = Some(footer);
-        }
-    }
-    Ok(footers.into_iter().flatten().collect())
-}
-
-impl Footer {
-    fn parse(file: &File, tail: &[u8]) -> Result<Self> {
+impl footers::Footer for Footer {
+    fn parse(file: &File, tail: Bytes) -> Result<Self> {
         let Some((body, &[a, b, c, d, b'P', b'A', b'R', b'1'])) = tail.split_last_chunk() else {
             return Err(file.invalid("it is truncated or is not a Parquet file: it does not end in PAR1"));
         };
@@ -109,18 +69,23 @@ impl Footer {
         {
             return Err(file.invalid("it is truncated or damaged: a column lies outside it"));
         }
-        let mut by_name: HashMap<_, Vec<_>> = HashMap::new();
-        let fields = metadata.schema().fields();
-        fields
-            .iter()
-            .enumerate()
-            .for_each(|(position, field)| by_name.entry(field.name().to_lowercase()).or_default().push(position));
         let schema = metadata.parquet_schema();
-        let mut leaves = vec![0; schema.root_schema().get_fields().len()];
-        (0..schema.num_columns()).rev().for_each(|leaf| leaves[schema.get_column_root_idx(leaf)] = leaf);
-        Ok(Self { url: file.url.clone(), metadata, by_name, leaves })
+        let mut leaves = vec![0..0; schema.root_schema().get_fields().len()];
+        for leaf in 0..schema.num_columns() {
+            let own = &mut leaves[schema.get_column_root_idx(leaf)];
+            *own = if own.end == 0 { leaf } else { own.start }..leaf + 1;
+        }
+        // A group without leaves is no field.
+        leaves.retain(|own| !own.is_empty());
+        Ok(Self { schema: FileSchema::new(metadata.schema().clone()), metadata, leaves })
     }
 
+    fn memory(&self) -> usize {
+        self.metadata.metadata().memory_size()
+    }
+}
+
+impl Footer {
     pub fn groups(&self) -> &[RowGroupMetaData] {
         self.metadata.metadata().row_groups()
     }
@@ -129,79 +94,88 @@ impl Footer {
         self.groups().iter().map(RowGroupMetaData::num_rows).sum()
     }
 
-    pub fn width(&self) -> usize {
-        self.metadata.schema().fields().len()
-    }
-
-    /// The field of that name: the same in case if there is one, else in any case.
-    pub fn position(&self, name: &str) -> Option<usize> {
-        let alike = self.by_name.get(&name.to_lowercase())?;
-        alike.iter().find(|&&position| self.metadata.schema().field(position).name() == name).or(alike.first()).copied()
-    }
-
-    /// Says which file and column an error is about.
-    pub fn blame(&self, column: &str, cause: columnar::Error) -> columnar::Error {
-        cause.within(format_args!("file {}, column \"{column}\"", self.url))
-    }
-
-    /// `None` for a column that holds nothing but NULL.
-    pub(super) fn column(&self, position: usize, declared: &Field) -> Result<Option<FileColumn>> {
-        let (data_type, leaf) = (self.metadata.schema().field(position).data_type(), self.leaves[position]);
-        let describe = || {
-            let stored = sql_type(data_type)?;
-            let plain = Plain::of(&self.metadata.parquet_schema().column(leaf), data_type, declared.ty);
-            let stored = if plain == Some(Plain::Text) { SqlType::TEXT } else { stored };
-            Ok(FileColumn {
-                leaf,
-                plain,
-                converter: Converter::new(stored, declared.ty)?,
-                stored,
-                declared: declared.ty,
-            })
+    /// `None` for a column that the file lacks, or that holds nothing but NULL.
+    pub(super) fn column(&self, table: &Description, wanted: &Wanted) -> Result<Option<FileColumn>> {
+        let Some(position) = self.schema.position(&table.columns, wanted.root, &table.matching) else {
+            return Ok(None);
         };
-        (*data_type != DataType::Null).then(describe).transpose().map_err(|cause| self.blame(&declared.name, cause))
+        let Some(data_type) = self.schema.data_type(position, &wanted.path) else { return Ok(None) };
+        let (schema, declared) = (self.metadata.parquet_schema(), wanted.field.ty);
+        let is_within = |leaf: &usize| {
+            let column = schema.column(*leaf);
+            let names = column.path().parts().iter().skip(1).map(|name| name.to_lowercase());
+            names.take(wanted.path.len()).eq(wanted.path.iter().map(|name| name.to_lowercase()))
+        };
+        let mut within = self.leaves[position].clone().filter(is_within);
+        let leaves =
+            within.next().map_or(self.leaves[position].clone(), |first| first..within.next_back().unwrap_or(first) + 1);
+        // Some writers do not mark their text as text. Text that may need repair is read as bytes.
+        let as_text =
+            if declared.is_text() { table.tolerance.not_utf8 == Remedy::Fail } else { *data_type == DataType::Utf8 };
+        let plain = Plain::of(&schema.column(leaves.start), data_type, as_text).filter(|_| is_within(&leaves.start));
+        let stored = match plain {
+            Some(Plain::Text) => SqlType::TEXT,
+            Some(Plain::Bytes) => SqlType::Varbyte(SqlType::MAX_VARBYTE),
+            _ => imported_type(data_type)?,
+        };
+        Ok(Some(FileColumn { leaves, plain, stored, declared, converter: Converter::new(stored, declared)? }))
     }
 }
 
+/// A bound below text that a declared length may have cut trailing blanks off.
+pub(crate) fn least_text(text: &str) -> Value {
+    trim_blanks(text.split(|c| c < ' ').next().unwrap_or_default()).into()
+}
+
 impl FileColumn {
-    pub fn zone(&self, group: &RowGroupMetaData) -> Zone {
-        let chunk = group.column(self.leaf);
-        let Some(statistics) = chunk.statistics() else { return Zone::default() };
+    /// The least and greatest value as the declared type, from how a file's statistics hold them.
+    pub fn bounds(&self, [min, max]: [Option<&[u8]>; 2]) -> (Value, Value) {
         let same_order = self.stored.is_text() == self.declared.is_text() && self.declared != SqlType::Boolean
             || self.stored == self.declared;
+        let bound = |bytes: Option<&[u8]>| {
+            let stored = self.plain?.statistic(bytes.filter(|_| same_order)?)?;
+            let is_same = self.stored.is_text() || self.stored == self.declared;
+            let converted =
+                if is_same { stored } else { self.converter.clone().apply(Vector::Flat(stored)).ok()?.flat() };
+            Some(converted.value(0)).filter(|value| !matches!(value, Value::Float(float) if float.is_nan()))
+        };
+        let min = Value::from(bound(min));
+        // Statistics leave out NaN, which SQL sorts highest.
+        (min.as_text().map(least_text).unwrap_or(min), bound(max).filter(|_| !self.stored.is_float()).into())
+    }
+
+    pub fn zone(&self, group: &RowGroupMetaData) -> Zone {
+        let chunk = group.column(self.leaves.start);
+        let is_nested = self.leaves.len() > 1
+            || chunk.column_descr().max_rep_level() > 0
+            || self.plain.is_none() && self.stored.is_text();
+        let Some(statistics) = chunk.statistics().filter(|_| !is_nested) else { return Zone::default() };
         // Old writers compared everything as signed numbers or signed bytes.
         let signed = chunk.column_descr().sort_order() == SortOrder::SIGNED
             && !matches!(self.plain, Some(Plain::BigEndian { .. }));
-        let trusted = same_order && (signed || !statistics.is_min_max_deprecated());
-        let bound = |bytes: Option<&[u8]>| {
-            let stored = self.plain?.statistic(bytes.filter(|_| trusted)?)?;
-            let converted = if self.stored.is_text() {
-                stored
-            } else {
-                self.converter.clone().apply(Vector::Flat(stored)).ok()?.flat()
-            };
-            Some(converted.value(0)).filter(|value| !matches!(value, Value::Float(float) if float.is_nan()))
-        };
-        let (mut min, mut max) = (bound(statistics.min_bytes_opt()), bound(statistics.max_bytes_opt()));
-        if self.stored.is_float() {
-            // Statistics leave out NaN, which SQL sorts highest.
-            max = None;
-        } else if let Some(text) = min.as_ref().and_then(Value::as_text) {
-            // A declared length may cut trailing blanks off.
-            min = Some(trim_blanks(text.split(|c| c < ' ').next().unwrap_or_default()).into());
-        }
+        let trusted = signed || !statistics.is_min_max_deprecated();
+        let (min, max) = self
+            .bounds([statistics.min_bytes_opt(), statistics.max_bytes_opt()].map(|bound| bound.filter(|_| trusted)));
         let nulls = statistics.null_count_opt();
         let may_have_nulls = nulls != Some(0) && chunk.column_descr().max_def_level() > 0;
-        Zone {
-            min: min.into(),
-            max: max.into(),
-            may_have_nulls,
-            may_have_values: nulls != Some(group.num_rows() as u64),
+        Zone { min, max, may_have_nulls, may_have_values: nulls != Some(group.num_rows() as u64) }
+    }
+
+    /// The bytes that the file would have for a value, where only one stored value reads as it.
+    pub fn stored_bytes(&self, value: &Value) -> Option<Vec<u8>> {
+        let is_exact = self.stored == self.declared
+            || self.stored.digits().zip(self.declared.digits()).is_some_and(|(a, b)| a.1 == b.1);
+        match (self.plain.filter(|_| is_exact)?, value.as_int()?) {
+            (Plain::Int32, value) => Some((value as i32).to_le_bytes().into()),
+            (Plain::Int64 | Plain::Ticks(arrow::datatypes::TimeUnit::Microsecond), value) => {
+                Some(value.to_le_bytes().into())
+            }
+            _ => None,
         }
     }
 
     fn distinct(&self, group: &RowGroupMetaData) -> Option<f64> {
-        let chunk = group.column(self.leaf);
+        let chunk = group.column(self.leaves.start);
         let from_dictionary = || {
             let bytes = chunk.data_page_offset() - chunk.dictionary_page_offset()?;
             let guess = (bytes - 14).max(1) as f64 / if self.stored.layout() == Layout::Text { 7.0 } else { 4.0 };
@@ -217,7 +191,7 @@ impl FileColumn {
     }
 }
 
-pub(crate) fn statistics(footers: &[Arc<Footer>], field: &Field) -> ColumnStatistics {
+pub(crate) fn statistics(footers: &[Arc<Footer>], table: &Description, wanted: &Wanted) -> ColumnStatistics {
     const SAMPLED_GROUPS: usize = 64;
     let mut zone = Zone::EMPTY;
     let (mut rows, mut nulls, mut distinct) = (0, 0, Some(1.0f64));
@@ -226,11 +200,11 @@ pub(crate) fn statistics(footers: &[Arc<Footer>], field: &Field) -> ColumnStatis
     let last = sampled.pop();
     for (footer, group) in sampled.iter().copied().step_by(sampled.len() / SAMPLED_GROUPS + 1).chain(last) {
         rows += group.num_rows() as u64;
-        match footer.position(&field.name).and_then(|position| footer.column(position, field).ok()?) {
+        match footer.column(table, wanted).ok().flatten() {
             Some(column) => {
                 zone.include(&column.zone(group));
                 nulls += group
-                    .column(column.leaf)
+                    .column(column.leaves.start)
                     .statistics()
                     .and_then(|statistics| statistics.null_count_opt())
                     .unwrap_or(0);
@@ -240,35 +214,4 @@ pub(crate) fn statistics(footers: &[Arc<Footer>], field: &Field) -> ColumnStatis
         }
     }
     ColumnStatistics { zone, distinct, null_share: nulls as f64 / rows.max(1) as f64 }
-}
-
-/// The columns of all the files, each with a type that holds what any of them has.
-pub(crate) fn infer_fields(footers: &[Arc<Footer>], fold_names: bool) -> Result<Vec<Field>> {
-    let mut fields: Vec<Field> = Vec::new();
-    let mut positions = HashMap::new();
-    for footer in footers {
-        if let Some((name, _)) = footer.by_name.iter().find(|(_, alike)| alike.len() > 1) {
-            return Err(footer
-                .blame(name, columnar::error!(Data, "the file has more than one column of this name, ignoring case")));
-        }
-        for stored in footer.metadata.schema().fields() {
-            let name = if fold_names { stored.name().to_ascii_lowercase() } else { stored.name().clone() };
-            // A column that cannot be read fails only the queries that use it.
-            let ty = sql_type(stored.data_type())
-                .ok()
-                .filter(|_| *stored.data_type() != DataType::Null)
-                .unwrap_or(SqlType::Unknown);
-            let position = *positions.entry(name.to_lowercase()).or_insert_with(|| {
-                fields.push(Field::new(&name, ty));
-                fields.len() - 1
-            });
-            let known = &mut fields[position].ty;
-            if *known != ty {
-                let both = expr::coerce::unify(vec![Expr::null(*known), Expr::null(ty)], "the files'");
-                *known = both.map_err(|cause| footer.blame(&name, cause))?[0].ty;
-            }
-        }
-    }
-    fields.iter_mut().filter(|field| field.ty == SqlType::Unknown).for_each(|field| field.ty = SqlType::TEXT);
-    Ok(fields)
 }

@@ -4,11 +4,12 @@ mod chunk;
 mod column;
 mod footer;
 mod hybrid;
+mod index;
 mod plain;
 mod scan;
 
-pub(crate) use footer::{Footer, footers, infer_fields, statistics};
-pub(crate) use scan::ParquetScan;
+pub(crate) use footer::{Footer, least_text, statistics};
+pub(crate) use scan::split;
 
 fn malformed(cause: impl std::fmt::Display) -> columnar::Error {
     columnar::error!(Data, "invalid Parquet data: {cause}")

@@ -3,7 +3,7 @@
 use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, TimeUnit};
 use bytes::Bytes;
-use columnar::arrow_io::{narrow, sql_type, to_micros};
+use columnar::arrow_io::{hex, narrow, sql_type, to_micros};
 use columnar::{Array, Layout, Result, SqlType, Strings, error, vectorized};
 use expr::calendar::{JULIAN_EPOCH, MICROS_PER_DAY};
 use parquet::basic::Type;
@@ -21,6 +21,8 @@ pub(super) enum Plain {
     Float,
     Double,
     Text,
+    /// Held as hex digits.
+    Bytes,
     /// A decimal in so many bytes.
     BigEndian {
         bytes: usize,
@@ -38,7 +40,7 @@ vectorized! {
 }
 
 impl Plain {
-    pub fn of(column: &ColumnDescriptor, data_type: &DataType, declared: SqlType) -> Option<Self> {
+    pub fn of(column: &ColumnDescriptor, data_type: &DataType, as_text: bool) -> Option<Self> {
         use DataType::*;
         let ty = sql_type(data_type).ok()?;
         Some(match (column.physical_type(), data_type) {
@@ -48,9 +50,8 @@ impl Plain {
             (Type::INT96, _) => Self::Int96,
             (Type::FLOAT, _) => Self::Float,
             (Type::DOUBLE, _) => Self::Double,
-            (Type::BYTE_ARRAY, Utf8) => Self::Text,
-            // Some writers do not mark their text as text.
-            (Type::BYTE_ARRAY, Binary) if declared.is_text() => Self::Text,
+            (Type::BYTE_ARRAY, Utf8 | Binary) if as_text => Self::Text,
+            (Type::BYTE_ARRAY, Utf8 | Binary) => Self::Bytes,
             (Type::FIXED_LEN_BYTE_ARRAY, Decimal128(..)) if (1..=16).contains(&column.type_length()) => {
                 Self::BigEndian { bytes: column.type_length() as usize, ty }
             }
@@ -64,13 +65,13 @@ impl Plain {
             Self::Int64 | Self::Ticks(_) | Self::Double => 8,
             Self::Int96 => 12,
             Self::BigEndian { bytes, .. } => bytes,
-            Self::Text => return None,
+            Self::Text | Self::Bytes => return None,
         })
     }
 
     pub fn statistic(self, bytes: &[u8]) -> Option<Array> {
         match self {
-            Self::Int96 => None,
+            Self::Int96 | Self::Bytes => None,
             Self::Text => Some([str::from_utf8(bytes).ok()?].into_iter().collect::<Strings>().into()),
             _ => self.read(&Bytes::copy_from_slice(bytes), &mut 0, 1).ok(),
         }
@@ -102,7 +103,7 @@ impl Plain {
 
     pub fn read(self, page: &Bytes, offset: &mut usize, count: usize) -> Result<Array> {
         let start = *offset;
-        let mut spans = Vec::with_capacity(if self == Self::Text { count.min(page.len()) } else { 0 });
+        let mut spans = Vec::with_capacity(if self.width().is_none() { count.min(page.len()) } else { 0 });
         self.skip(page, offset, count, |start, length| spans.push((start, length)))?;
         let bytes = &page[start..*offset];
         Ok(match self {
@@ -117,9 +118,12 @@ impl Plain {
             })
             .into(),
             Self::BigEndian { bytes: width, ty } => big_endian(&page[start..], width, count, ty)?,
+            Self::Bytes => {
+                spans.iter().map(|&(start, length)| hex(&page[start..start + length])).collect::<Strings>().into()
+            }
             Self::Text => {
                 let strings = Strings::from_spans(Buffer::from(page.clone()), spans.into_iter());
-                strings.map_err(|_| error!(Data, "a value is not valid UTF-8"))?.into()
+                strings.map_err(|_| error!(Data, "a value is not valid UTF-8; to repair such values, add ACCEPTINVCHARS to a COPY, or the table property 'invalid_char_handling'"))?.into()
             }
         })
     }

@@ -1,177 +1,106 @@
-//! Splits Parquet files into morsels, leaving out the row groups that statistics rule out.
+//! Splits Parquet files, leaving out the row groups and the pages that cannot match.
 
 use std::fs;
 use std::ops::Range;
-use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 
-use columnar::arrow_io::import;
-use columnar::source::{Block, Consumer, ScanRequest, Source, Zone};
-use columnar::{BLOCK_ROWS, Result, Value, Vector};
+use columnar::source::Zone;
+use columnar::{BLOCK_ROWS, Result, Value};
 use parquet::arrow::ProjectionMask;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, ParquetRecordBatchReaderBuilder};
-use parquet::file::metadata::RowGroupMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, RowGroupMetaData};
+use parquet::file::page_index::offset_index::PageLocation;
 
 use super::chunk::Chunk;
 use super::column::PageDecoder;
 use super::footer::FileColumn;
-use super::{Footer, malformed};
-use crate::read_ahead::{Fetched, Job, ReadAhead};
-use crate::table::Columns;
-use crate::{Converter, File};
+use super::{Footer, index, malformed};
+use crate::block::Delivery;
+use crate::read_ahead::Fetched;
+use crate::scan::{DataFile, Reading, Split, Splits, one_piece};
+use crate::stored::{Stored, deliver, from_arrow, guarded};
 
 /// Each split of a row group reads the dictionaries again, so none is made smaller than this.
-const SPLIT_ROWS: usize = 1 << 17;
+const SPLIT_BLOCKS: usize = 32;
 
-struct ScannedFile {
-    file: File,
+pub(super) struct ScannedFile {
+    pub data: Arc<DataFile>,
     footer: Arc<Footer>,
-    /// For each requested column; `None` where the file lacks it.
-    columns: Vec<Option<FileColumn>>,
-}
-
-struct Split {
-    file: Arc<ScannedFile>,
-    group: usize,
-    rows: Range<usize>,
-    job: usize,
-}
-
-pub(crate) struct ParquetScan {
-    columns: Arc<Columns>,
-    request: ScanRequest,
-    splits: Vec<Split>,
-    read_ahead: ReadAhead,
-}
-
-fn byte_range(group: &RowGroupMetaData, leaf: usize) -> Range<u64> {
-    let (start, length) = group.column(leaf).byte_range();
-    start..start + length
+    /// For each slot; `None` where the file lacks it.
+    pub columns: Vec<Option<FileColumn>>,
 }
 
 impl ScannedFile {
-    fn new(
-        file: &File,
-        footer: &Arc<Footer>,
-        columns: &Columns,
-        by_position: bool,
-        request: &ScanRequest,
-    ) -> Result<Self> {
-        let declared = columns.declared();
-        if by_position && footer.width() != declared.len() {
-            return Err(file.invalid(format_args!(
-                "it has {} columns, and {} are being loaded",
-                footer.width(),
-                declared.len()
-            )));
-        }
-        if !by_position && declared.iter().all(|field| footer.position(&field.name).is_none()) {
-            let names: Vec<_> = footer.metadata.schema().fields().iter().map(|field| field.name().as_str()).collect();
-            return Err(
-                file.invalid(format_args!("it has none of the table's columns; its own are: {}", names.join(", ")))
-            );
-        }
-        let find = |&column: &usize| {
-            let position = declared
-                .get(column)
-                .and_then(|field| if by_position { Some(column) } else { footer.position(&field.name) });
-            position.map_or(Ok(None), |position| footer.column(position, &declared[column]))
-        };
-        Ok(Self {
-            file: file.clone(),
-            footer: footer.clone(),
-            columns: request.columns.iter().map(find).collect::<Result<_>>()?,
-        })
+    pub fn zone(&self, group: usize, slot: usize) -> Zone {
+        self.columns[slot]
+            .as_ref()
+            .map_or_else(|| Zone::of_value(&Value::Null), |column| column.zone(&self.footer.groups()[group]))
     }
 }
 
-impl ParquetScan {
-    pub fn new(
-        files: &[File],
-        footers: &[Arc<Footer>],
-        columns: Arc<Columns>,
-        by_position: bool,
-        request: ScanRequest,
-    ) -> Result<Self> {
-        let mut groups = Vec::new();
-        for (file, footer) in files.iter().zip(footers) {
-            let scanned = Arc::new(ScannedFile::new(file, footer, &columns, by_position, &request)?);
-            let before = groups.len();
-            for (index, group) in footer.groups().iter().enumerate() {
-                let zone = |column: usize| {
-                    let found = request
-                        .columns
-                        .iter()
-                        .position(|&wanted| wanted == column)
-                        .and_then(|at| scanned.columns[at].as_ref());
-                    found.map_or_else(|| Zone::of_value(&Value::Null), |column| column.zone(group))
-                };
-                match group.num_rows() as usize {
-                    rows @ 1.. if columns.may_match(&request, file, zone) => {
-                        groups.push((scanned.clone(), index, rows))
-                    }
-                    rows => request.counters.skipped_blocks.add(usize::from(rows > 0)),
-                }
-            }
-            request.counters.files.add(usize::from(groups.len() > before));
-        }
-        let fair_share = (groups.iter().map(|(.., rows)| rows).sum::<usize>() / request.threads).max(SPLIT_ROWS);
-        let (mut splits, mut jobs) = (Vec::new(), Vec::new());
-        for (file, group, rows) in groups {
-            let step =
-                rows.div_ceil((rows * 2 / fair_share).clamp(1, rows.div_ceil(SPLIT_ROWS))).next_multiple_of(BLOCK_ROWS);
-            let step = if request.threads == 1 { rows } else { step };
-            let ranges =
-                file.columns.iter().flatten().map(|column| byte_range(&file.footer.groups()[group], column.leaf));
-            splits.extend((0..rows).step_by(step).map(|start| Split {
-                file: file.clone(),
-                group,
-                rows: start..rows.min(start + step),
-                job: jobs.len(),
-            }));
-            jobs.push(Job::new(&file.file, ranges.collect(), rows.div_ceil(step)));
-        }
-        Ok(Self { columns, request, splits, read_ahead: ReadAhead::new(jobs) })
-    }
+/// What is to be read of a row group.
+pub(super) struct Group {
+    pub file: Arc<ScannedFile>,
+    pub index: usize,
+    /// The first row of each block.
+    pub blocks: Vec<usize>,
+    /// Where each slot's pages are, if that is known.
+    pub pages: Vec<Option<Vec<PageLocation>>>,
 }
 
-impl Source for ParquetScan {
-    fn morsels(&self) -> usize {
-        self.splits.len()
-    }
-
-    fn expected_rows(&self) -> usize {
-        // Waiting for a server is worth a thread, however few the rows.
-        self.splits
+pub(crate) fn split<'a>(
+    reading: &Arc<Reading>,
+    files: impl Iterator<Item = (&'a Arc<DataFile>, &'a Arc<Footer>)>,
+    splits: &mut Splits,
+) -> Result<()> {
+    let (table, skipped, mut groups) = (&reading.table, &reading.request.counters.skipped_blocks, Vec::new());
+    for (data, footer) in files {
+        footer.schema.check(&data.file, &table.columns, &table.matching, "")?;
+        let columns = reading
+            .wanted
             .iter()
-            .map(|split| split.rows.len().max(if split.file.file.is_remote() { SPLIT_ROWS } else { BLOCK_ROWS }))
-            .sum()
-    }
-
-    fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
-        let split = &self.splits[morsel];
-        let fetched = self.read_ahead.take(split.job)?;
-        self.request.counters.splits.add(1);
-        if split.rows.start == 0 {
-            self.request.counters.bytes.add(fetched.iter().map(|(_, bytes)| bytes.len()).sum());
-        }
-        let readers = split.file.columns.iter().map(|_| None).collect();
-        let mut block = GroupBlock {
-            scan: self,
-            split,
-            local: split.file.file.open_local()?.map(Arc::new),
-            fetched,
-            readers,
-            start: 0,
-        };
-        for start in split.rows.clone().step_by(BLOCK_ROWS) {
-            block.start = start;
-            if !consume(&mut block)? {
-                break;
+            .map(|wanted| footer.column(table, wanted).map_err(|cause| data.file.blame(&wanted.field.name, cause)));
+        let file = Arc::new(ScannedFile {
+            data: data.clone(),
+            footer: footer.clone(),
+            columns: columns.collect::<Result<_>>()?,
+        });
+        for (index, group) in footer.groups().iter().enumerate().filter(|(_, group)| group.num_rows() > 0) {
+            if reading.may_match(data, |slot| file.zone(index, slot)) {
+                let blocks = (0..group.num_rows() as usize).step_by(BLOCK_ROWS).collect();
+                groups.push(Group { file: file.clone(), index, blocks, pages: vec![None; file.columns.len()] });
+            } else {
+                skipped.add(1);
             }
         }
-        Ok(())
     }
+    if reading.request.pruner.is_some() && !table.tolerance.changes_values() {
+        index::apply_bloom_filters(reading, &mut groups)?;
+        index::apply_page_indexes(reading, &mut groups)?;
+        skipped.add(groups.extract_if(.., |group| group.blocks.is_empty()).count());
+    }
+    let threads = reading.request.threads;
+    let fair_share = (groups.iter().map(|group| group.blocks.len()).sum::<usize>() / threads).max(SPLIT_BLOCKS);
+    for group in groups.into_iter().map(Arc::new) {
+        let (blocks, ranges) = (group.blocks.len(), group.ranges());
+        let step = if threads == 1 {
+            blocks
+        } else {
+            blocks.div_ceil((blocks * 2 / fair_share).clamp(1, blocks.div_ceil(SPLIT_BLOCKS)))
+        };
+        let part = |first: usize| {
+            let (group, own) = (group.clone(), first..blocks.min(first + step));
+            let rows = (own.len() * BLOCK_ROWS).min(group.metadata().num_rows() as usize);
+            let open = Box::new(move |fetched| {
+                let (group, own) = (group.clone(), own.clone());
+                one_piece(move |delivery| group.read(own, fetched, delivery))
+            });
+            Split { rows, readers: 1, open }
+        };
+        let bytes = ranges.iter().map(|range| range.end - range.start).sum();
+        splits.add(&group.file.data, bytes, ranges, (0..blocks).step_by(step).map(part).collect());
+    }
+    Ok(())
 }
 
 enum Decoder {
@@ -180,91 +109,112 @@ enum Decoder {
     Arrow(ParquetRecordBatchReader, usize),
 }
 
-/// A window that moves down a split.
-struct GroupBlock<'a> {
-    scan: &'a ParquetScan,
-    split: &'a Split,
-    local: Option<Arc<fs::File>>,
-    fetched: Fetched,
-    /// Opened on first use: a filter may leave a column unread.
-    readers: Vec<Option<(Decoder, Converter)>>,
-    start: usize,
-}
-
-impl GroupBlock<'_> {
-    fn open(&self, column: &FileColumn) -> Result<Decoder> {
-        let footer = &self.split.file.footer;
-        let group = &footer.groups()[self.split.group];
-        let chunk = Chunk::new(
-            byte_range(group, column.leaf),
-            self.local.clone(),
-            &self.fetched,
-            self.scan.request.counters.clone(),
-        );
-        if let Some(plain) = column.plain.filter(|_| PageDecoder::handles(group.column(column.leaf))) {
-            return Ok(Decoder::Pages(Box::new(PageDecoder::new(
-                chunk,
-                group.column(column.leaf),
-                group.num_rows() as usize,
-                plain,
-            )?)));
-        }
-        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(chunk, footer.metadata.clone())
-            .with_row_groups(vec![self.split.group])
-            .with_projection(ProjectionMask::leaves(footer.metadata.parquet_schema(), [column.leaf]))
-            .with_batch_size(BLOCK_ROWS)
-            .with_offset(self.start);
-        Ok(Decoder::Arrow(reader.build().map_err(malformed)?, self.start))
+impl Group {
+    pub fn metadata(&self) -> &RowGroupMetaData {
+        &self.file.footer.groups()[self.index]
     }
 
-    fn decode(&mut self, position: usize, column: &FileColumn, selection: Option<&[u32]>) -> Result<Vector> {
-        if self.readers[position].is_none() {
-            self.readers[position] = Some((self.open(column)?, column.converter.clone()));
+    /// The chunk of a slot that has just one, and a value in it for each row.
+    pub fn chunk(&self, slot: usize) -> Option<&ColumnChunkMetaData> {
+        self.file.columns[slot]
+            .as_ref()
+            .filter(|column| column.plain.is_some())
+            .map(|column| self.metadata().column(column.leaves.start))
+    }
+
+    pub fn is_thinned(&self) -> bool {
+        self.blocks.len() * BLOCK_ROWS < self.metadata().num_rows() as usize
+    }
+
+    /// Where a slot's pages are, if only some of them are to be read.
+    fn chosen_pages(&self, slot: usize) -> Option<&Vec<PageLocation>> {
+        self.pages[slot].as_ref().filter(|_| self.is_thinned() && self.chunk(slot).is_some_and(PageDecoder::handles))
+    }
+
+    fn chunk_ranges(&self, column: &FileColumn) -> impl Iterator<Item = Range<u64>> {
+        column
+            .leaves
+            .clone()
+            .map(|leaf| self.metadata().column(leaf).byte_range())
+            .map(|(start, length)| start..start + length)
+    }
+
+    fn ranges(&self) -> Vec<Range<u64>> {
+        let mut ranges = Vec::new();
+        for (slot, column) in
+            self.file.columns.iter().enumerate().filter_map(|(slot, column)| Some((slot, column.as_ref()?)))
+        {
+            let Some(pages) = self.chosen_pages(slot) else {
+                ranges.extend(self.chunk_ranges(column));
+                continue;
+            };
+            let mut needed: Vec<_> =
+                self.blocks.iter().flat_map(|&start| index::pages_of(pages, start..start + BLOCK_ROWS)).collect();
+            needed.dedup();
+            // Before the first page lies the dictionary.
+            ranges.extend(
+                self.chunk_ranges(column)
+                    .map(|chunk| chunk.start..pages[0].offset as u64)
+                    .filter(|range| !range.is_empty()),
+            );
+            ranges.extend(
+                needed
+                    .iter()
+                    .map(|&page| &pages[page])
+                    .map(|page| page.offset as u64..(page.offset + i64::from(page.compressed_page_size)) as u64),
+            );
         }
-        let (start, rows) = (self.start, self.rows());
-        let (decoder, converter) = self.readers[position].as_mut().expect("it was just opened");
-        let values = match decoder {
-            Decoder::Pages(pages) => pages.read(start, rows)?,
-            Decoder::Arrow(reader, next) => {
-                let skipped = (start - std::mem::replace(next, start + BLOCK_ROWS)) / BLOCK_ROWS;
-                // The Arrow reader panics on some damaged pages.
-                let batch = catch_unwind(AssertUnwindSafe(|| reader.nth(skipped)))
-                    .map_err(|_| malformed("a page is damaged"))?
-                    .transpose()?;
-                let batch =
-                    batch.filter(|batch| batch.num_rows() >= rows).ok_or_else(|| malformed("a column ends early"))?;
-                let mut values = batch.column(0).slice(0, rows);
-                if column.plain == Some(super::plain::Plain::Text) {
-                    let strict = arrow::compute::CastOptions { safe: false, ..Default::default() };
-                    values = arrow::compute::cast_with_options(&values, &arrow::datatypes::DataType::Utf8, &strict)?;
+        ranges
+    }
+
+    fn open(&self, slot: usize, column: &FileColumn, chunk: Chunk, start: usize) -> Result<Decoder> {
+        if let Some((plain, metadata)) = column.plain.zip(self.chunk(slot).filter(|chunk| PageDecoder::handles(chunk)))
+        {
+            let (rows, pages) = (self.metadata().num_rows() as usize, self.chosen_pages(slot).cloned());
+            return Ok(Decoder::Pages(Box::new(PageDecoder::new(chunk, metadata, rows, pages, plain)?)));
+        }
+        let metadata = &self.file.footer.metadata;
+        let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(chunk, metadata.clone())
+            .with_row_groups(vec![self.index])
+            .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), column.leaves.clone()))
+            .with_batch_size(BLOCK_ROWS)
+            .with_offset(start);
+        Ok(Decoder::Arrow(reader.build().map_err(malformed)?, start))
+    }
+
+    fn read(&self, blocks: Range<usize>, fetched: Fetched, delivery: &mut Delivery) -> Result<bool> {
+        let (reading, data) = (delivery.reading, delivery.data);
+        let counters = &reading.request.counters;
+        counters.bytes.add(if blocks.start == 0 { fetched.bytes() } else { 0 });
+        // A top-N's bound has risen since the scan was planned.
+        if !reading.may_match(data, |slot| self.file.zone(self.index, slot)) {
+            counters.skipped_blocks.add(usize::from(blocks.start == 0));
+            return Ok(true);
+        }
+        let local: Option<Arc<fs::File>> = data.file.open_local()?.map(Arc::new);
+        let mut decoders: Vec<Option<Decoder>> = self.file.columns.iter().map(|_| None).collect();
+        let mut decode = |slot: usize, rows: Range<usize>| -> Result<Stored> {
+            let Some(column) = &self.file.columns[slot] else { return Ok(None) };
+            if decoders[slot].is_none() {
+                let end = self.chunk_ranges(column).map(|range| range.end).max().unwrap_or(0);
+                decoders[slot] = Some(self.open(
+                    slot,
+                    column,
+                    Chunk::new(end, local.clone(), fetched.clone(), counters.clone()),
+                    rows.start,
+                )?);
+            }
+            match decoders[slot].as_mut().expect("it was just opened") {
+                Decoder::Pages(pages) => Ok(Some((pages.read(rows.start, rows.len())?, column.stored))),
+                Decoder::Arrow(reader, next) => {
+                    let skipped = (rows.start - std::mem::replace(next, rows.start + BLOCK_ROWS)) / BLOCK_ROWS;
+                    let batch = reader.nth(skipped).transpose()?.ok_or_else(|| malformed("a column ends early"))?;
+                    from_arrow(batch.column(0), &reading.wanted[slot].path)
                 }
-                Vector::Flat(import(&values)?)
             }
         };
-        converter.apply(values.select(selection))
-    }
-}
-
-impl Block for GroupBlock<'_> {
-    fn rows(&self) -> usize {
-        BLOCK_ROWS.min(self.split.rows.end - self.start)
-    }
-
-    fn column(&mut self, position: usize, selection: Option<&[u32]>) -> Result<Vector> {
-        let (file, columns, column) = (&self.split.file, &self.scan.columns, self.scan.request.columns[position]);
-        let field = columns.field(column);
-        match &file.columns[position] {
-            Some(stored) => {
-                let checked =
-                    |values| columns.first_missing(column, &values).map_or(Ok(values), |(_, cause)| Err(cause));
-                self.decode(position, stored, selection)
-                    .and_then(checked)
-                    .map_err(|cause| file.footer.blame(&field.name, cause))
-            }
-            None => {
-                let value = columns.constant(column, &file.file).unwrap_or_default();
-                Ok(Vector::constant(field.ty.layout(), &value, selection.map_or(self.rows(), <[u32]>::len)))
-            }
-        }
+        deliver(delivery, self.blocks[blocks].iter().copied(), self.metadata().num_rows() as usize, |slot, rows| {
+            guarded(|| decode(slot, rows))
+        })
     }
 }

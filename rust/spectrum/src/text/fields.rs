@@ -2,12 +2,12 @@
 
 use arrow::buffer::Buffer;
 use columnar::select::{min_max, positions};
-use columnar::{Array, Error, SqlType, Strings, error};
-use expr::cast::{CastMode, first_misfit, fit_text};
+use columnar::{Array, Misfit, Result, SqlType, Strings, bail, error};
+use expr::cast::{CastMode, fit_text};
 use expr::text::number::{parse_integer, word_digits};
 use expr::text::{Reader, TimeFormat, excerpt};
 
-use super::records::Origin;
+use super::records::{Origin, Span};
 use super::{Mismatch, TextFormat};
 
 pub(super) struct FieldParser {
@@ -25,78 +25,93 @@ impl FieldParser {
         Self { reader: Reader { ty, round: format.round, time_format, accept_any_date: format.accept_any_date, zone } }
     }
 
-    /// Parses the fields at `spans` of `buffer`. A failure names its position among them.
+    pub fn ty(&self) -> SqlType {
+        self.reader.ty
+    }
+
+    /// Parses the fields at `spans` of `buffer`.
     pub fn parse(
         &self,
         buffer: &Buffer,
-        spans: &[(u32, u32)],
+        spans: &[Span],
         origin: &dyn Fn(usize) -> Origin,
         format: &TextFormat,
-    ) -> Result<Array, (usize, Error)> {
+    ) -> Result<Array> {
         let (ty, text, null) = (self.reader.ty, buffer.as_slice(), format.null.as_bytes());
         let field = |index: usize| &text[spans[index].0 as usize..][..spans[index].1 as usize];
         let is_marker = |index: usize| {
             field(index).first() == null.first() && field(index) == null && origin(index) == Origin::Bare
         };
-        if !ty.is_text() {
+        if ty.length().is_none() {
             let is_null = |index: usize| field(index).trim_ascii().is_empty() || is_marker(index);
-            let digits_are_values = ty.is_integer() && !null.first().is_some_and(u8::is_ascii_digit);
+            let digits_are_values =
+                ty.is_integer() && !null.first().is_some_and(|first| first.is_ascii_digit() || *first == b'-');
             let quick = digits_are_values.then(|| short_integers(text, spans, ty, is_null)).flatten();
-            return quick
-                .map_or_else(|| self.read((0..spans.len()).map(|index| (!is_null(index)).then(|| field(index)))), Ok);
+            let fields = (0..spans.len()).map(|index| (!is_null(index)).then(|| field(index)));
+            return quick.map_or_else(|| self.read(fields, format), Ok);
         }
         let strings =
             Strings::from_spans(buffer.clone(), spans.iter().map(|&(start, length)| (start as usize, length as usize)))
                 .map_err(|index| {
-                    (
-                        index,
-                        error!(Data, "the value {} is not valid UTF-8; save the file as UTF-8", excerpt(field(index))),
-                    )
+                    error!(Data, "the value {} is not valid UTF-8", excerpt(field(index))).because(Misfit::NotUtf8)
                 })?;
-        let is_null = |&index: &usize| match field(index) {
-            [] if origin(index) == Origin::Missing
-                && (format.mismatch != Mismatch::Fill || matches!(ty, SqlType::Char(_))) =>
-            {
-                true
-            }
-            [] => format.empty_as_null || is_marker(index),
-            field => is_marker(index) || format.blanks_as_null && field.trim_ascii().is_empty(),
+        let is_null = |&index: &usize| match (field(index), origin(index)) {
+            ([], Origin::Missing) if format.mismatch != Mismatch::Fill || !matches!(ty, SqlType::Varchar(_)) => true,
+            ([], Origin::Bare) if format.inferred.is_some() || !ty.is_text() => true,
+            ([], _) => format.empty_as_null || is_marker(index),
+            (field, _) => is_marker(index) || format.blanks_as_null && field.trim_ascii().is_empty(),
         };
         // Lengths alone rule out NULL in most blocks.
         let may_be_null = format.blanks_as_null
             || spans.iter().fold(false, |any, &(_, length)| any | (length == 0) | (length == null.len() as u32));
-        let mut texts = Array::from(if format.trim_blanks { strings.prefixes(str::trim_ascii_end) } else { strings });
+        let mut texts = Array::from(if format.trim_blanks || !ty.is_text() {
+            strings.prefixes(str::trim_ascii_end)
+        } else {
+            strings
+        });
         if may_be_null {
             texts = texts.nullify((0..spans.len()).filter(is_null));
         }
-        let mode = if format.truncate { CastMode::Explicit } else { CastMode::Assign };
-        fit_text(&texts, ty, mode).map_err(|cause| {
-            let index = first_misfit(&texts, ty, mode).map_or(0, |(index, _)| index);
-            let advice = if format.for_copy {
-                "TRUNCATECOLUMNS"
-            } else {
-                "the table property 'surplus_char_handling'='TRUNCATE'"
-            };
-            let too_long = texts.strings().get(index).len() > ty.length().unwrap_or(0) as usize && !format.truncate;
-            let advice = if too_long { format!("; widen the column or add {advice}") } else { String::new() };
-            (index, error!(Data, "{cause}: {}{advice}", excerpt(texts.strings().get(index).as_bytes())))
-        })
+        match ty {
+            SqlType::Varbyte(length) => bytes(&texts, length),
+            _ => fit_text(&texts, ty, if format.truncate { CastMode::Explicit } else { CastMode::Assign }),
+        }
     }
 
-    fn read<'a>(&self, fields: impl ExactSizeIterator<Item = Option<&'a [u8]>>) -> Result<Array, (usize, Error)> {
-        let SqlType::Varbyte(length) = self.reader.ty else { return self.reader.read(fields) };
-        let digits = |(index, field): (usize, Option<&[u8]>)| match field {
-            Some(field)
-                if field.len() > length as usize * 2
-                    || field.len() % 2 == 1
-                    || !field.iter().all(u8::is_ascii_hexdigit) =>
-            {
-                Err((index, error!(Data, "{} is not hexadecimal digits that fit {}", excerpt(field), self.reader.ty)))
-            }
-            _ => Ok(field.map(|field| String::from_utf8_lossy(field).to_ascii_lowercase()).into()),
+    fn read<'a>(&self, fields: impl ExactSizeIterator<Item = Option<&'a [u8]>>, format: &TextFormat) -> Result<Array> {
+        let Some(mark) = format.decimal_mark.filter(|_| self.reader.ty.is_numeric()) else {
+            return self.reader.read(fields);
         };
-        Ok(Array::from_values(columnar::Layout::Text, &fields.enumerate().map(digits).collect::<Result<Vec<_>, _>>()?))
+        let plain = |field: &[u8]| {
+            plain_number(field, mark).ok_or_else(|| {
+                error!(Data, "{} is not a number whose decimal mark is '{}'", excerpt(field), char::from(mark))
+            })
+        };
+        let fields = fields.map(|field| field.map(plain).transpose()).collect::<Result<Vec<_>>>()?;
+        self.reader.read(fields.iter().map(Option::as_deref))
     }
+}
+
+/// A number with a decimal point and nothing between its thousands. `None` if the other mark is out of place.
+pub(crate) fn plain_number(text: &[u8], mark: u8) -> Option<Vec<u8>> {
+    let (text, separator) = (text.trim_ascii(), if mark == b',' { b'.' } else { b',' });
+    let (whole, fraction) = text.split_at(text.iter().position(|&byte| byte == mark).unwrap_or(text.len()));
+    let mut groups = whole.split(|&byte| byte == separator);
+    let first = groups.next().map(|first| first.strip_prefix(b"-").unwrap_or(first))?;
+    let is_grouped = |group: &[u8]| group.len() == 3 && (1..=3).contains(&first.len()) && first[0] != b'0';
+    let plain = text.iter().filter(|&&byte| byte != separator).map(|&byte| if byte == mark { b'.' } else { byte });
+    (groups.all(is_grouped) && !fraction.contains(&separator)).then(|| plain.collect())
+}
+
+fn bytes(digits: &Array, length: u32) -> Result<Array> {
+    for digits in digits.without_nulls().strings().iter() {
+        if digits.len() % 2 == 1 || !digits.bytes().all(|digit| digit.is_ascii_hexdigit()) {
+            bail!(Data, "{} is not pairs of hexadecimal digits", excerpt(digits.as_bytes()));
+        } else if digits.len() > length as usize * 2 {
+            return Err(error!(Data, "value too long for type {}", SqlType::Varbyte(length)).because(Misfit::TooLong));
+        }
+    }
+    Ok(digits.map_strings(|digits| digits.iter().map(str::to_ascii_lowercase).collect()))
 }
 
 /// Reads fields of up to eight digits a word at a time, and any others one by one. `None` if some field is wrong.

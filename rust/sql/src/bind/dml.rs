@@ -8,7 +8,7 @@ use plan::{JoinKind, Node, Plan, WindowCall};
 use super::scope::{Frame, Scope, Visibility};
 use super::{Binder, Relation};
 use crate::ast;
-use crate::statement::{Action, Assignments, Change, Insert};
+use crate::statement::{Action, Assignments, Change, Insert, Offload};
 
 /// The table that a statement writes.
 pub struct Target {
@@ -150,6 +150,28 @@ impl Binder<'_> {
         self.written_row(target, old, positions.into_iter().zip(assignments.iter().map(|(_, value)| value)))
     }
 
+    /// The rows of `table` to offload: its columns, the partition keys that are not among them, and the row id.
+    pub fn offloaded(&mut self, offload: &Offload, name: &str, table: Relation) -> Result<Relation> {
+        let (mut definitions, row_id) = (Plan::passing(&table.outputs()), table.hidden[0].1.clone());
+        let Scope { plan, columns } = Scope::of(table, vec![name.into()])?;
+        self.within(Frame::new(columns), |binder| {
+            let plan = binder.restricted(vec![plan], offload.condition.as_ref())?;
+            for (name, key) in &offload.partition_by {
+                let value = expr::cast::resolve_unknown(binder.plain(key, "PARTITION BY")?);
+                match definitions.iter().find(|(column, _)| *column.name == **name) {
+                    _ if !binder.frame().subqueries.is_empty() => {
+                        bail!(Programming, "PARTITION BY cannot use a subquery")
+                    }
+                    Some((_, known)) if *known == value => {}
+                    Some(_) => bail!(Programming, "the partition key \"{name}\" has the name of another column"),
+                    None => definitions.push((Column::for_expr(name, &value), value)),
+                }
+            }
+            definitions.push((row_id.clone(), row_id.expr()));
+            Ok(Relation::projecting(plan, definitions))
+        })
+    }
+
     /// `table` scans the target; its one hidden column is the row id.
     pub fn change(&mut self, change: &Change, target: &Target, mut table: Relation) -> Result<ChangePlan> {
         let row_id = table.hidden.remove(0).1.expr();
@@ -171,7 +193,7 @@ impl Binder<'_> {
             if merges && !own.is_empty() {
                 bail!(Programming, "the source of MERGE must not be its target");
             }
-            let mut scope = Scope::of(table, qualifier.clone());
+            let mut scope = Scope::of(table, qualifier.clone())?;
             for join in own.iter().flat_map(|item| &item.joins) {
                 if !matches!(
                     join.join_operator,

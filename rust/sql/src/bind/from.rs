@@ -6,8 +6,9 @@ use expr::coerce::{compare, unify};
 use expr::{Column, Comparison, Expr};
 use plan::{JoinKind, Node, Plan};
 
+use super::nested::Collection;
 use super::scope::{Frame, Scope, ScopeColumn, Visibility};
-use super::{Binder, Relation, name_parts};
+use super::{Binder, Relation, name_parts, position};
 use crate::ast::{self, JoinConstraint, JoinOperator, TableFactor};
 
 fn all_columns(scopes: &[Scope]) -> Result<Vec<ScopeColumn>> {
@@ -35,8 +36,19 @@ impl Binder<'_> {
         first: Option<Scope>,
         from: &[ast::TableWithJoins],
     ) -> Result<(Vec<Plan>, Vec<ScopeColumn>)> {
-        let scopes: Vec<_> =
-            first.map(Ok).into_iter().chain(from.iter().map(|item| self.join_tree(item))).collect::<Result<_>>()?;
+        let mut scopes = Vec::from_iter(first);
+        for item in from {
+            let found = scopes
+                .iter()
+                .enumerate()
+                .find_map(|(owner, scope)| Some((owner, Collection::among(&item.relation, &scope.columns)?)));
+            let Some((owner, collection)) = found else {
+                scopes.push(self.join_tree(item)?);
+                continue;
+            };
+            let unnested = collection.unnest(scopes.remove(owner), false)?;
+            scopes.insert(owner, item.joins.iter().try_fold(unnested, |left, join| self.join_next(left, join))?);
+        }
         let columns = all_columns(&scopes)?;
         Ok((scopes.into_iter().map(|scope| scope.plan).collect(), columns))
     }
@@ -95,8 +107,32 @@ impl Binder<'_> {
             JoinOperator::FullOuter(on) => (JoinKind::Full, on),
             _ => unsupported!("the join {}", join.to_string().trim()),
         };
+        if let Some(collection) = Collection::among(&join.relation, &left.columns) {
+            return self.join_elements(collection.unnest(left, kind == JoinKind::Left)?, &kind, constraint);
+        }
         let right = self.table(&join.relation)?;
         self.join(left, kind, right, constraint)
+    }
+
+    fn join_elements(
+        &mut self,
+        Scope { plan, columns }: Scope,
+        kind: &JoinKind,
+        constraint: &JoinConstraint,
+    ) -> Result<Scope> {
+        let plan = self.within(Frame::new(columns.clone()), |binder| {
+            let conditions =
+                if let JoinConstraint::On(on) = constraint { binder.condition(on, "JOIN/ON")? } else { Vec::new() };
+            let is_plain = *kind == JoinKind::Inner || *kind == JoinKind::Left && conditions.is_empty();
+            if !is_plain || !matches!(constraint, JoinConstraint::On(_) | JoinConstraint::None) {
+                bail!(
+                    Programming,
+                    "an array or a map is joined by a comma, by JOIN ... ON, or by LEFT JOIN ... ON true"
+                );
+            }
+            Ok(binder.filtered(plan, conditions))
+        })?;
+        Ok(Scope { plan, columns })
     }
 
     fn join(&mut self, left: Scope, kind: JoinKind, right: Scope, constraint: &JoinConstraint) -> Result<Scope> {
@@ -127,12 +163,7 @@ impl Binder<'_> {
                 JoinKind::Right => b,
                 _ => a,
             };
-            merged.push(ScopeColumn {
-                qualifier: Vec::new(),
-                name: name.clone(),
-                value,
-                visibility: Visibility::Normal,
-            });
+            merged.push(ScopeColumn::unqualified(name, value, Visibility::Normal));
         }
         let sides = [left, right];
         let mut columns = all_columns(&sides)?;
@@ -152,7 +183,20 @@ impl Binder<'_> {
     }
 
     pub(super) fn table(&mut self, factor: &TableFactor) -> Result<Scope> {
+        if let Some(elements) = self.outer_collection(factor) {
+            return elements;
+        }
         let (mut relation, own_name, alias) = match factor {
+            TableFactor::Table { name, alias, args, sample: None, .. }
+                if name.0[0].as_ident().is_some_and(|first| first.quote_style == Some('\'')) =>
+            {
+                let options = args
+                    .iter()
+                    .flat_map(|args| &args.args)
+                    .map(|arg| self.path_option(arg))
+                    .collect::<Result<Vec<_>>>()?;
+                (self.catalog.files(&name_parts(name)[0], &options)?, None, alias)
+            }
             TableFactor::Table { name, alias, args: Some(args), .. } => (
                 self.table_function(&name_parts(name).join("."), &args.args, alias.as_ref())?,
                 name_parts(name).pop(),
@@ -160,14 +204,12 @@ impl Binder<'_> {
             ),
             TableFactor::Table { name, alias, sample: None, with_hints, .. } if with_hints.is_empty() => {
                 let parts = name_parts(name);
-                match name.0[0].as_ident().and_then(|first| first.quote_style) {
-                    Some('\'') => (self.catalog.files(&parts[0])?, None, alias),
-                    _ => (
-                        self.common_table(&parts).map_or_else(|| self.catalog.relation(&parts), Ok)?,
-                        parts.last().cloned(),
-                        alias,
-                    ),
-                }
+                let placed = |cause: columnar::Error| cause.at(name.0[0].as_ident().map(position).unwrap_or_default());
+                (
+                    self.common_table(&parts).map_or_else(|| self.catalog.relation(&parts).map_err(placed), Ok)?,
+                    parts.last().cloned(),
+                    alias,
+                )
             }
             TableFactor::Derived { lateral: false, subquery, alias, sample: None } => {
                 (self.query(subquery)?, None, alias)
@@ -190,7 +232,21 @@ impl Binder<'_> {
             }
             None => relation.schema.iter().cloned().chain(own_name).collect(),
         };
-        Ok(Scope::of(relation, qualifier))
+        Scope::of(relation, qualifier)
+    }
+
+    fn path_option(&mut self, arg: &ast::FunctionArg) -> Result<(String, String)> {
+        use ast::{Expr as Syntax, FunctionArg::*, FunctionArgExpr};
+        let (Named { name, arg: FunctionArgExpr::Expr(value), .. }
+        | ExprNamed { name: Syntax::Identifier(name), arg: FunctionArgExpr::Expr(value), .. }) = arg
+        else {
+            bail!(Programming, "an option after a path is written name => value, not {arg}");
+        };
+        let value = self.constant(value, "an option")?;
+        Ok((
+            name.value.clone(),
+            expr::text::format::value_text(&value.evaluate_constant()?, value.ty).unwrap_or_default(),
+        ))
     }
 
     fn table_function(
@@ -236,12 +292,7 @@ impl Binder<'_> {
         let (tables, mut columns) = self.tables(None, &select.from)?;
         let rows = cross_join(tables);
         let level = Column::new("level", SqlType::Integer);
-        columns.push(ScopeColumn {
-            qualifier: Vec::new(),
-            name: "level".into(),
-            value: level.expr(),
-            visibility: Visibility::Pseudo,
-        });
+        columns.push(ScopeColumn::unqualified("level", level.expr(), Visibility::Pseudo));
         let mut carried = Vec::new();
         columns.iter().for_each(|column| column.value.collect_columns(&mut carried));
         let [results, parents] = [(); 2].map(|()| carried.iter().map(Column::twin).collect::<Vec<_>>());

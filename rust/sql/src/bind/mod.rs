@@ -10,6 +10,7 @@ mod expression;
 mod from;
 mod function;
 mod grouping;
+mod nested;
 mod query;
 mod reshape;
 mod scope;
@@ -21,7 +22,7 @@ mod window;
 use std::sync::Arc;
 
 use columnar::source::Table;
-use columnar::{Field, Result, SqlType, bail};
+use columnar::{Field, Result, Shape, SqlType, bail};
 pub use dml::{ChangePlan, Target, TargetColumn};
 use expr::cast::{CastMode, cast};
 use expr::{Column, Expr};
@@ -39,8 +40,8 @@ pub trait Catalog {
     /// A table or a view.
     fn relation(&self, name: &[String]) -> Result<Relation>;
 
-    /// `from 'path'`.
-    fn files(&self, location: &str) -> Result<Relation>;
+    /// `from 'path'`, with the options after it.
+    fn files(&self, location: &str, options: &[(String, String)]) -> Result<Relation>;
 
     /// The value of a function of the session, such as `current_schema`.
     fn session_value(&self, function: &str, args: &[Expr]) -> Result<Option<Expr>>;
@@ -54,18 +55,27 @@ pub struct Relation {
     /// Columns that `*` leaves out.
     pub hidden: Vec<(String, Column)>,
     pub schema: Option<String>,
+    pub shapes: Vec<(Column, Arc<Shape>)>,
+    /// Whether its nested columns may be used whole, as JSON text.
+    pub serializes: bool,
 }
 
 impl Relation {
     fn new(plan: Plan, columns: Vec<(String, Column)>) -> Self {
-        Self { plan, columns, hidden: Vec::new(), schema: None }
+        Self { plan, columns, hidden: Vec::new(), schema: None, shapes: Vec::new(), serializes: true }
     }
 
     pub fn scan(table: Arc<dyn Table>) -> Self {
         let visible = table.visible_fields();
-        let plan = Plan::scan(table);
+        let plan = Plan::scan(table.clone());
+        let shapes = plan
+            .columns()
+            .into_iter()
+            .zip(table.fields())
+            .filter_map(|(column, field)| Some((column, field.shape.clone()?)))
+            .collect();
         let mut columns: Vec<_> = plan.columns().into_iter().map(|column| (column.name.to_string(), column)).collect();
-        Self { hidden: columns.split_off(visible), ..Self::new(plan, columns) }
+        Self { hidden: columns.split_off(visible), shapes, ..Self::new(plan, columns) }
     }
 
     pub fn outputs(&self) -> Vec<Column> {
@@ -77,6 +87,7 @@ impl Relation {
             name: name.clone(),
             ty: if column.ty == SqlType::Unknown { SqlType::Varchar(1) } else { column.ty },
             caseless: column.caseless,
+            shape: None,
         };
         self.columns.iter().map(field).collect()
     }
@@ -144,4 +155,9 @@ impl<'a> Binder<'a> {
 
 fn name_parts(name: &ast::ObjectName) -> Vec<String> {
     name.0.iter().filter_map(|part| Some(part.as_ident()?.value.clone())).collect()
+}
+
+/// The line and the column of a name in the SQL.
+fn position(name: &ast::Ident) -> (u64, u64) {
+    (name.span.start.line, name.span.start.column)
 }

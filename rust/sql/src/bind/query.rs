@@ -15,6 +15,7 @@ use super::{Binder, Relation};
 use crate::ast::{self, SetExpr, SetOperator, SetQuantifier};
 
 /// A relation that may be read in several places.
+#[expect(clippy::large_enum_variant, reason = "a statement has few")]
 pub(super) enum CommonTable {
     Shared(Arc<Plan>, Vec<(String, Column)>),
     /// One that depends on an outer row or on a step of a recursion, so that each place needs its own.
@@ -278,7 +279,7 @@ impl Binder<'_> {
         if !order.is_empty() {
             let (names, items): (Vec<_>, Vec<_>) =
                 relation.columns.iter().map(|(name, column)| (name.clone(), column.expr())).unzip();
-            relation.plan = self.within(Frame::new(Scope::of(relation.clone(), Vec::new()).columns), |binder| {
+            relation.plan = self.within(Frame::new(Scope::of(relation.clone(), Vec::new())?.columns), |binder| {
                 let key = |key: &ast::OrderByExpr| {
                     let value = binder.order_key(&key.expr, &names, &items)?;
                     binder.forbid_aggregates(&value, "the ORDER BY of a set operation")?;

@@ -106,7 +106,7 @@ impl Binder<'_> {
         listed: &[ast::ExprWithAlias],
         keep_nulls: bool,
     ) -> Result<Relation> {
-        let frame = Frame::new(Scope::of(input.clone(), Vec::new()).columns);
+        let frame = Frame::new(Scope::of(input.clone(), Vec::new())?.columns);
         let values =
             unify(self.within(frame, |binder| binder.exprs(listed.iter().map(|column| &column.expr)))?, "UNPIVOT")?;
         let label = |column: &ast::ExprWithAlias| {

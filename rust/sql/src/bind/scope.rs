@@ -1,11 +1,12 @@
 //! What names mean within one query.
 
-use columnar::{Result, bail};
+use columnar::{Result, bail, error, suggestion};
 use expr::{Column, Expr};
 use plan::{AggregateCall, Plan, WindowCall};
 
+use super::nested::Nested;
 use super::subquery::Subquery;
-use super::{Binder, Relation};
+use super::{Binder, Relation, position};
 use crate::ast;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -24,9 +25,15 @@ pub(super) struct ScopeColumn {
     pub name: String,
     pub value: Expr,
     pub visibility: Visibility,
+    pub nested: Option<Nested>,
 }
 
 impl ScopeColumn {
+    /// One that belongs to no table.
+    pub fn unqualified(name: &str, value: Expr, visibility: Visibility) -> Self {
+        Self { qualifier: Vec::new(), name: name.into(), value, visibility, nested: None }
+    }
+
     /// Whether `written`, which may start with the database, names this column's table.
     pub fn belongs_to(&self, written: &[&str]) -> bool {
         !self.qualifier.is_empty()
@@ -43,22 +50,21 @@ pub(super) struct Scope {
 }
 
 impl Scope {
-    pub fn of(relation: Relation, qualifier: Vec<String>) -> Self {
-        let entry = |visibility| {
-            let qualifier = &qualifier;
-            move |(name, column): (String, Column)| ScopeColumn {
-                qualifier: qualifier.clone(),
-                name,
-                value: column.expr(),
-                visibility,
-            }
+    pub fn of(relation: Relation, qualifier: Vec<String>) -> Result<Self> {
+        let column = |(name, column): &(String, Column), visibility| {
+            let shape = relation.shapes.iter().find(|(nested, _)| nested == column);
+            let nested = shape.map(|(_, shape)| Nested { shape: shape.clone(), is_serialized: relation.serializes });
+            ScopeColumn { qualifier: qualifier.clone(), name: name.clone(), value: column.expr(), visibility, nested }
         };
-        let columns = relation
-            .columns
-            .into_iter()
-            .map(entry(Visibility::Normal))
-            .chain(relation.hidden.into_iter().map(entry(Visibility::Pseudo)));
-        Self { columns: columns.collect(), plan: relation.plan }
+        let mut columns: Vec<_> = relation.columns.iter().map(|own| column(own, Visibility::Normal)).collect();
+        columns.extend(relation.hidden.iter().map(|own| column(own, Visibility::Pseudo)));
+        // A table that can read a member by itself has it as a hidden column already.
+        let known: std::collections::HashSet<_> = relation.hidden.iter().map(|(name, _)| name).collect();
+        for index in 0..relation.columns.len() {
+            let members = columns[index].members(&format!("{}.", columns[index].name))?;
+            columns.extend(members.into_iter().filter(|member| !known.contains(&member.name)));
+        }
+        Ok(Self { columns, plan: relation.plan })
     }
 
     pub fn visible(&self) -> impl Iterator<Item = &ScopeColumn> {
@@ -117,7 +123,7 @@ impl Frame {
                     column.belongs_to(qualifier)
                 }
         };
-        only(name, self.columns.iter().filter(wanted).map(|column| &column.value))
+        only(name, self.columns.iter().filter(wanted).map(ScopeColumn::scalar).collect::<Result<Vec<_>>>()?.iter())
     }
 
     pub fn alias(&self, name: &str) -> Result<Option<Expr>> {
@@ -161,8 +167,11 @@ impl Binder<'_> {
         let written: Vec<_> = parts.iter().map(|part| part.value.as_str()).collect();
         let (name, qualifier) = written.split_last().expect("a name has a part");
         for frame in self.frames.iter().rev() {
-            if let Some(value) = frame.find(qualifier, name)? {
-                return Ok(value);
+            // The last parts may be a column and the members of its struct.
+            for at in (0..written.len()).rev() {
+                if let Some(value) = frame.find(&written[..at], &written[at..].join("."))? {
+                    return Ok(value);
+                }
             }
         }
         if qualifier.is_empty() {
@@ -174,17 +183,29 @@ impl Binder<'_> {
             if let Some(value) = self.catalog.session_value(name, &[])?.filter(|_| is_keyword) {
                 return Ok(value);
             }
-        } else if !self.frames.iter().flat_map(|frame| &frame.columns).any(|column| column.belongs_to(qualifier)) {
-            bail!(Programming, "relation \"{}\" does not exist in the FROM clause", qualifier.join("."));
         }
-        let place = parts[0].span.start;
-        bail!(
-            Programming,
-            "column \"{}\" does not exist (line {}, column {})",
-            written.join("."),
-            place.line,
-            place.column
-        )
+        let columns = || self.frames.iter().flat_map(|frame| &frame.columns);
+        let owns = |column: &ScopeColumn| {
+            (1..written.len()).any(|at| column.belongs_to(&written[..at]))
+                || column.nested.is_some() && column.name == written[0]
+        };
+        if !qualifier.is_empty() && !columns().any(owns) {
+            let near = suggestion(&qualifier.join("."), columns().filter_map(|column| column.qualifier.last()));
+            return Err(error!(
+                Programming,
+                "relation \"{}\" does not exist in the FROM clause{near}",
+                qualifier.join(".")
+            )
+            .at(position(&parts[0])));
+        }
+        let known = columns()
+            .filter(|column| qualifier.is_empty() || owns(column))
+            .map(|column| column.name.rsplit('.').next().unwrap_or_default());
+        let near = suggestion(
+            name,
+            known.chain(self.frames.iter().flat_map(|frame| &frame.aliases).map(|(alias, _)| alias.as_str())),
+        );
+        Err(error!(Programming, "column \"{}\" does not exist{near}", written.join(".")).at(position(&parts[0])))
     }
 
     /// An expression in a clause that allows neither aggregates nor windows.

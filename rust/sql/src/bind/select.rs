@@ -203,7 +203,7 @@ impl Binder<'_> {
             _ if table.is_empty() => column.visibility == Visibility::Normal,
             visibility => visibility != Visibility::Pseudo && column.belongs_to(&table),
         });
-        let items: Vec<_> = columns.map(|column| (column.name.clone(), column.value.clone())).collect();
+        let items: Vec<_> = columns.map(|column| Ok((column.name.clone(), column.scalar()?))).collect::<Result<_>>()?;
         match table.as_slice() {
             [] if items.is_empty() => bail!(Programming, "SELECT * needs a FROM clause"),
             _ if items.is_empty() => {

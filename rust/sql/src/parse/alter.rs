@@ -48,11 +48,8 @@ impl Cursor<'_> {
     }
 
     fn alteration(&mut self) -> Result<Alteration> {
-        if ["add partition", "add if not exists partition", "drop partition", "partition"]
-            .iter()
-            .any(|phrase| self.words(phrase))
-        {
-            unsupported!("a PARTITION of an external table");
+        if let Some(alteration) = self.external_alteration()? {
+            return Ok(alteration);
         }
         Ok(if self.words("rename to") {
             Alteration::Rename(self.identifier()?)
@@ -77,14 +74,8 @@ impl Cursor<'_> {
                 ignore_extra: self.words("ignoreextra"),
                 fill_target: self.words("filltarget"),
             }
-        } else if self.words("set location") {
-            Alteration::SetLocation(self.string()?)
-        } else if self.words("set table properties") {
-            Alteration::SetProperties(self.properties()?)
-        } else if let Some(feature) =
-            self.one_of(&[("set file format", "SET FILE FORMAT"), ("row level security", "ROW LEVEL SECURITY")])
-        {
-            unsupported!("ALTER TABLE ... {feature}")
+        } else if self.words("row level security") {
+            unsupported!("ALTER TABLE ... ROW LEVEL SECURITY")
         } else {
             self.expect("alter")?;
             let mut design = Design::default();
@@ -113,8 +104,7 @@ impl Cursor<'_> {
             return self.other_object("DROP");
         };
         let (if_exists, names) = (self.words("if exists"), self.list(Self::name)?);
-        // The embedded catalog keeps an external database with its schema, so both go together anyway.
-        let cascade = self.cascade() | (self.words("drop external database") & self.cascade());
-        Ok(Statement::Drop { kind, names, if_exists, cascade })
+        let (cascade, with_database) = (self.cascade(), self.words("drop external database"));
+        Ok(Statement::Drop { kind, names, if_exists, cascade: cascade | self.cascade(), with_database })
     }
 }

@@ -71,24 +71,7 @@ impl Cursor<'_> {
             }
             return Ok(Statement::CreateSchema { name, if_not_exists, external: None });
         }
-        self.expect("from")?;
-        if !self.words("data catalog") && self.peek_word() != "database" {
-            unsupported!("an external schema from {}", self.peek_word().to_uppercase());
-        }
-        self.expect("database")?;
-        let mut schema = ExternalSchema { database: self.string()?, region: None, role: None };
-        while !self.at_end() {
-            if self.words("region") {
-                schema.region = Some(self.string()?);
-            } else if self.words("iam_role") {
-                schema.role = Some(if self.words("default") { "default".into() } else { self.string()? });
-            } else if self.words("catalog_role") || self.words("catalog_id") {
-                self.string()?;
-            } else {
-                self.expect("create external database if not exists")?;
-            }
-        }
-        Ok(Statement::CreateSchema { name, if_not_exists, external: Some(schema) })
+        Ok(Statement::CreateSchema { name, if_not_exists, external: Some(self.external_schema()?) })
     }
 
     fn create_table(&mut self, temporary: bool) -> Result<Statement> {
@@ -254,61 +237,5 @@ impl Cursor<'_> {
             cursor.expect_token(&Token::Eq)?;
             Ok((key, cursor.string()?))
         })
-    }
-
-    fn external_table(&mut self) -> Result<Statement> {
-        let name = self.name()?;
-        if self.peek() != &Token::LParen {
-            unsupported!("CREATE EXTERNAL TABLE without a list of columns");
-        }
-        let columns = self.parenthesized(|cursor| Ok((cursor.identifier()?, cursor.column_type()?)))?;
-        if self.words("partitioned by") {
-            unsupported!("PARTITIONED BY");
-        }
-        let (mut serde, mut serde_properties) = (None, Vec::new());
-        if self.words("row format delimited") {
-            let clauses = [
-                ("fields terminated by", "field.delim"),
-                ("lines terminated by", "line.delim"),
-                ("escaped by", "escape.delim"),
-            ];
-            while let Some(key) = self.one_of(&clauses) {
-                serde_properties.push((key.into(), self.string()?));
-            }
-        } else if self.words("row format serde") {
-            serde = Some(self.string()?);
-            serde_properties =
-                self.words("with serdeproperties").then(|| self.properties()).transpose()?.unwrap_or_default();
-        }
-        let stored_as = if self.words("stored as inputformat") {
-            let class = self.string()?;
-            self.expect("outputformat")?;
-            self.string()?;
-            match class.rsplit('.').next() {
-                Some("TextInputFormat") => "textfile".into(),
-                Some("MapredParquetInputFormat") => "parquet".into(),
-                _ => class,
-            }
-        } else if self.peek_word() == "location" {
-            "textfile".into()
-        } else {
-            self.expect("stored as")?;
-            self.identifier()?
-        };
-        self.expect("location")?;
-        let location = self.string()?;
-        let properties = (self.words("table properties") || self.words("tblproperties"))
-            .then(|| self.properties())
-            .transpose()?
-            .unwrap_or_default();
-        Ok(Statement::CreateExternalTable(Box::new(CreateExternalTable {
-            name,
-            columns,
-            stored_as,
-            serde,
-            serde_properties,
-            location,
-            properties,
-        })))
     }
 }

@@ -2,15 +2,16 @@
 
 mod alter;
 mod control;
-mod copy;
 mod create;
 mod cursor;
 mod dml;
+mod external;
 mod tokens;
+mod transfer;
 
-use columnar::{Result, bail, unsupported};
+use columnar::{Error, Result, bail, unsupported};
 use cursor::Cursor;
-use sqlparser::tokenizer::Token;
+use sqlparser::tokenizer::{Location, Token};
 use tokens::Script;
 
 use crate::ast;
@@ -28,6 +29,8 @@ pub struct Parsed {
     pub statement: Statement,
     /// Its text, with any credentials blanked out.
     pub text: String,
+    /// Of its text as it was written.
+    pub fingerprint: u128,
 }
 
 pub fn parse_script(sql: &str, options: ParseOptions) -> Result<Vec<Parsed>> {
@@ -40,18 +43,32 @@ pub fn parse_script(sql: &str, options: ParseOptions) -> Result<Vec<Parsed>> {
             return Ok(statements);
         }
         let start = cursor.location();
-        let (statement, text) = (cursor.statement()?, cursor.loggable_text(start));
+        let ((statement, written), text) = (cursor.with_text(Cursor::statement)?, cursor.loggable_text(start));
         if !cursor.at_end() {
             return cursor.expected("the end of the statement");
         }
-        statements.push(Parsed { statement, text });
+        statements.push(Parsed { statement, text, fingerprint: xxhash_rust::xxh3::xxh3_128(written.as_bytes()) });
     }
 }
 
-/// Parses the stored text of a view.
+/// Parses the stored text of a view, or the query of an UNLOAD.
 pub fn parse_query(sql: &str, case_sensitive: bool) -> Result<Box<ast::Query>> {
     let (script, tokens) = Script::tokenize(sql, ParseOptions { case_sensitive, parameters: None })?;
-    Cursor::new(&script, tokens).query()
+    let mut cursor = Cursor::new(&script, tokens);
+    let query = cursor.query()?;
+    while cursor.token(&Token::SemiColon) {}
+    if cursor.at_end() { Ok(query) } else { cursor.expected("the end of the query") }
+}
+
+/// Shows the place in `sql` that an error is about, if it is about one.
+pub fn point_out(mut cause: Error, sql: &str) -> Error {
+    let Some((line, column)) = cause.take_position() else { return cause };
+    let Ok((script, _)) = Script::tokenize(sql, ParseOptions::default()) else { return cause };
+    let (place, excerpt) = script.point_at(Location::new(line, column));
+    cause.reworded(|message| match message.split_once("; did you mean") {
+        Some((fault, near)) => format!("{fault} ({place}); did you mean{near}{excerpt}"),
+        None => format!("{message} ({place}){excerpt}"),
+    })
 }
 
 /// Parses the stored text of a default.
@@ -70,12 +87,16 @@ impl Cursor<'_> {
             "insert" => self.insert(),
             "update" | "delete" | "merge" => self.change(None),
             "copy" => self.copy(),
+            "unload" => self.unload(),
+            "offload" => self.offload(),
+            "msck" => self.repair(),
             "create" => self.create(),
             "alter" => self.alter(),
             "drop" => self.drop(),
-            word @ ("unload" | "call" | "declare" | "fetch" | "close" | "prepare" | "execute" | "deallocate"
-            | "cancel" | "refresh" | "msck" | "savepoint" | "release" | "attach" | "detach" | "desc"
-            | "use") => unsupported!("the statement {}", word.to_uppercase()),
+            word @ ("call" | "declare" | "fetch" | "close" | "prepare" | "execute" | "deallocate" | "cancel"
+            | "refresh" | "savepoint" | "release" | "attach" | "detach" | "desc" | "use") => {
+                unsupported!("the statement {}", word.to_uppercase())
+            }
             _ => self.control(),
         }
     }

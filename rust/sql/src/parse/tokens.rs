@@ -186,19 +186,24 @@ impl Script {
         self.text[self.offset(start)..self.offset(end)].trim()
     }
 
-    /// Shows the line, with a caret under the place.
-    pub fn syntax_error(&self, location: Location, message: &str) -> Error {
+    /// The line and the column of a place; and that line, with a caret under the place.
+    pub fn point_at(&self, location: Location) -> (String, String) {
         const CONTEXT: usize = 60;
         let offset = if location.line == 0 { self.text.trim_end().len() } else { self.offset(location) };
         let line = self.line_starts.partition_point(|&start| start <= offset);
         let before: Vec<char> = self.text[self.line_starts[line - 1]..offset].replace('\t', " ").chars().collect();
         let shown: String = before[before.len().saturating_sub(CONTEXT)..].iter().collect();
         let after: String = self.text[offset..].lines().next().unwrap_or_default().chars().take(CONTEXT).collect();
+        let indent = " ".repeat(shown.chars().count());
+        (format!("line {line}, column {}", before.len() + 1), format!("\n  {shown}{after}\n  {indent}^"))
+    }
+
+    pub fn syntax_error(&self, location: Location, message: &str) -> Error {
         // What the parser found may be a credential.
-        let message =
-            if after.starts_with("**") { message.split(", found").next().unwrap_or_default() } else { message };
-        let (column, indent) = (before.len() + 1, " ".repeat(shown.chars().count()));
-        error!(Programming, "syntax error at line {line}, column {column}: {message}\n  {shown}{after}\n  {indent}^")
+        let is_blanked = location.line > 0 && self.text[self.offset(location)..].starts_with("**");
+        let message = if is_blanked { message.split(", found").next().unwrap_or_default() } else { message };
+        let (place, excerpt) = self.point_at(location);
+        error!(Programming, "syntax error at {place}: {message}{excerpt}")
     }
 }
 

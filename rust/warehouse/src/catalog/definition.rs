@@ -4,7 +4,7 @@ use columnar::{Field, Result, Value, error};
 use serde::{Deserialize, Serialize};
 use storage::{Distribution, Encoding, SortKey, StoredColumn, TableLayout};
 
-use super::Id;
+use super::{ExternalDefinition, ExternalSource, Id};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Definition {
@@ -21,7 +21,7 @@ pub struct Definition {
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     Schema,
-    ExternalSchema { database: String, region: Option<String>, role: Option<String> },
+    ExternalSchema(ExternalSource),
     Table(TableDefinition),
     View(ViewDefinition),
     ExternalTable(ExternalDefinition),
@@ -30,7 +30,7 @@ pub enum Kind {
 impl Kind {
     pub fn described(&self) -> &'static str {
         match self {
-            Self::Schema | Self::ExternalSchema { .. } => "a schema",
+            Self::Schema | Self::ExternalSchema(_) => "a schema",
             Self::Table(_) => "a table",
             Self::View(_) => "a view",
             Self::ExternalTable(_) => "an external table",
@@ -77,7 +77,9 @@ impl Definition {
 
 pub fn position(columns: &[ColumnDefinition], column: &str, relation: &str) -> Result<usize> {
     let position = columns.iter().position(|known| known.field.name == column);
-    position.ok_or_else(|| error!(Programming, "column \"{column}\" of relation \"{relation}\" does not exist"))
+    let near = || columnar::suggestion(column, columns.iter().map(|known| &known.field.name));
+    position
+        .ok_or_else(|| error!(Programming, "column \"{column}\" of relation \"{relation}\" does not exist{}", near()))
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -227,12 +229,7 @@ pub struct Binding {
     pub used: Vec<u32>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct ExternalDefinition {
-    pub columns: Vec<ColumnDefinition>,
-    pub stored_as: String,
-    pub serde: Option<String>,
-    pub serde_properties: Vec<(String, String)>,
-    pub location: String,
-    pub properties: Vec<(String, String)>,
+/// A name as SQL.
+pub fn quoted(name: &str) -> String {
+    format!("\"{}\"", name.replace('"', "\"\""))
 }

@@ -2,6 +2,7 @@
 
 mod definition;
 mod encodings;
+mod external;
 mod store;
 
 use std::collections::BTreeMap;
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 pub use definition::*;
 pub use encodings::{check_encoding, stored_encoding};
+pub use external::*;
 use storage::{Contents, HotTable};
 pub use store::{ReadLock, Snapshot, Store};
 
@@ -23,7 +25,7 @@ pub const TEMPORARY_SCHEMA: Id = 1;
 #[derive(Debug)]
 pub struct Object {
     pub id: Id,
-    /// The commit that made this version.
+    /// Random, so that no other version of it has the same, in any copy of the warehouse.
     pub version: u64,
     pub definition: Definition,
     /// For a hot table.
@@ -44,6 +46,14 @@ impl Object {
 
     pub fn is_temporary(&self) -> bool {
         self.definition.schema == Some(TEMPORARY_SCHEMA)
+    }
+
+    pub fn external(&self) -> Option<&ExternalDefinition> {
+        if let Kind::ExternalTable(external) = &self.definition.kind { Some(external) } else { None }
+    }
+
+    pub fn external_source(&self) -> Option<&ExternalSource> {
+        if let Kind::ExternalSchema(source) = &self.definition.kind { Some(source) } else { None }
     }
 
     pub fn contents(&self) -> Contents {

@@ -14,7 +14,7 @@ use columnar::{Error, Result, bail, error};
 use rusqlite::{Connection, OpenFlags, TransactionBehavior, params};
 use storage::{Contents, FORMAT_VERSION, Part, Segment, SegmentStore};
 
-use super::{Definition, Id, Kind, Object, Objects, PUBLIC_SCHEMA};
+use super::{Definition, Id, Kind, Object, Objects, PUBLIC_SCHEMA, Partition, partition_changes};
 
 const CATALOG_FILE: &str = "catalog.db";
 /// "SLHS".
@@ -23,6 +23,7 @@ const TABLES: &str = "
     CREATE TABLE warehouse (version INTEGER NOT NULL, nodes INTEGER NOT NULL, slices_per_node INTEGER NOT NULL);
     CREATE TABLE objects (id INTEGER PRIMARY KEY, version INTEGER NOT NULL, definition TEXT NOT NULL, parts TEXT NOT NULL);
     CREATE TABLE measurements (object INTEGER PRIMARY KEY, curve_and_analysis TEXT NOT NULL);
+    CREATE TABLE partitions (object INTEGER, keys TEXT, location TEXT NOT NULL, PRIMARY KEY (object, keys)) WITHOUT ROWID;
     CREATE TABLE segments (id TEXT PRIMARY KEY, slice INTEGER NOT NULL, rows INTEGER NOT NULL, bytes INTEGER NOT NULL, deleted BLOB, inline BLOB);";
 
 /// The catalog as of one commit.
@@ -118,7 +119,7 @@ impl Store {
         connection
             .execute("INSERT INTO warehouse VALUES (1, ?, ?)", [self.nodes as u32, self.slices_per_node as u32])
             .map_err(failed)?;
-        write_object(&connection, 1, None, self.latest.objects.get(&PUBLIC_SCHEMA).map(Arc::as_ref)).map_err(failed)?;
+        write_object(&connection, None, self.latest.objects.get(&PUBLIC_SCHEMA).map(Arc::as_ref)).map_err(failed)?;
         connection.execute_batch("COMMIT; PRAGMA journal_mode = WAL;").map_err(failed)?;
         connection.close().map_err(|(_, cause)| failed(cause))?;
         fs::rename(draft, folder.join(CATALOG_FILE))?;
@@ -183,7 +184,11 @@ impl Store {
                         row.get_ref(3)?.as_str()?,
                         known.map(|known| known.contents()).unwrap_or_default(),
                     )?;
-                    Object::new(id, version, serde_json::from_str(row.get_ref(2)?.as_str()?)?, contents, self.slices())
+                    let mut definition: Definition = serde_json::from_str(row.get_ref(2)?.as_str()?)?;
+                    if let Kind::ExternalTable(external) = &mut definition.kind {
+                        external.partitions = read_partitions(connection, id)?;
+                    }
+                    Object::new(id, version, definition, contents, self.slices())
                 }
             };
             objects.insert(id, object);
@@ -240,15 +245,14 @@ impl Store {
     }
 
     /// Stores the objects at `changed`. The caller holds the write lock, and `objects` builds on the newest commit.
-    pub fn commit(&mut self, mut objects: Objects, changed: &[Id]) -> Result<()> {
-        let (version, slices) = (self.latest.version + 1, self.slices());
+    pub fn commit(&mut self, objects: Objects, changed: &[Id]) -> Result<()> {
+        let version = self.latest.version + 1;
         if let Some((_, connection)) = &mut self.disk {
             let mut write = || -> Result<_, Failure> {
                 let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
                 for id in changed {
                     self.has_garbage |= write_object(
                         &transaction,
-                        version,
                         self.latest.objects.get(id).map(Arc::as_ref),
                         objects.get(id).map(Arc::as_ref),
                     )?;
@@ -263,11 +267,6 @@ impl Store {
                 Ok(transaction.commit()?)
             };
             write().map_err(failed)?;
-        }
-        for id in changed {
-            objects.entry(*id).and_modify(|object| {
-                *object = Object::new(*id, version, object.definition.clone(), object.contents(), slices)
-            });
         }
         self.latest = Snapshot { version, objects: Arc::new(objects) };
         Ok(())
@@ -298,13 +297,18 @@ impl Store {
 
 type Failure = Box<dyn std::error::Error>;
 
+fn read_partitions(connection: &Connection, id: Id) -> Result<Vec<Arc<Partition>>, Failure> {
+    let read = |row: &rusqlite::Row| {
+        Ok(Arc::new(Partition { values: serde_json::from_str(row.get_ref(0)?.as_str()?)?, location: row.get(1)? }))
+    };
+    let mut statement = connection.prepare_cached("SELECT keys, location FROM partitions WHERE object = ?")?;
+    let mut partitions = statement.query_and_then([id], read)?.collect::<Result<Vec<_>, Failure>>()?;
+    partitions.sort();
+    Ok(partitions)
+}
+
 /// Replaces one version of an object by another. Returns whether a segment file is no longer listed.
-fn write_object(
-    connection: &Connection,
-    version: u64,
-    old: Option<&Object>,
-    new: Option<&Object>,
-) -> Result<bool, Failure> {
+fn write_object(connection: &Connection, old: Option<&Object>, new: Option<&Object>) -> Result<bool, Failure> {
     let Some(id) = old.or(new).map(|object| object.id) else { return Ok(false) };
     let [before, after] = [old, new].map(|object| object.map(Object::contents).unwrap_or_default());
     let run = |sql: &str, values: &[&dyn rusqlite::ToSql]| connection.prepare_cached(sql)?.execute(values);
@@ -332,6 +336,21 @@ fn write_object(
         };
     }
     gone.keys().try_for_each(|id| run("DELETE FROM segments WHERE id = ?", params![id]).map(drop))?;
+    let [old_partitions, new_partitions] =
+        [old, new].map(|object| object.and_then(Object::external).map_or(&[][..], |external| &external.partitions));
+    let (removed, added) = partition_changes(old_partitions, new_partitions);
+    for partition in removed {
+        run(
+            "DELETE FROM partitions WHERE object = ? AND keys = ?",
+            params![id, serde_json::to_string(&partition.values)?],
+        )?;
+    }
+    for partition in added {
+        run(
+            "INSERT INTO partitions VALUES (?, ?, ?)",
+            params![id, serde_json::to_string(&partition.values)?, partition.location],
+        )?;
+    }
     let addresses =
         |contents: &Contents| (contents.curve.as_ref().map(Arc::as_ptr), contents.analysis.as_ref().map(Arc::as_ptr));
     match new {
@@ -339,7 +358,12 @@ fn write_object(
             let parts: Vec<_> = after.parts.iter().map(|part| (&part.segment.id, part.sorted)).collect();
             run(
                 "REPLACE INTO objects VALUES (?, ?, ?, ?)",
-                params![id, version as i64, serde_json::to_string(&object.definition)?, serde_json::to_string(&parts)?],
+                params![
+                    id,
+                    object.version as i64,
+                    serde_json::to_string(&object.definition)?,
+                    serde_json::to_string(&parts)?
+                ],
             )?;
             if addresses(&before) != addresses(&after) {
                 run(

@@ -24,8 +24,8 @@ impl Context<'_> {
             let object = &*self.relation(name)?;
             match alteration {
                 Alteration::Owner => {}
-                _ if matches!(object.definition.kind, Kind::ExternalTable(_)) => {
-                    self.alter_external_table(object, alteration)?
+                _ if let Some(external) = object.external() => {
+                    self.alter_external_table(object, external.clone(), alteration)?
                 }
                 Alteration::Rename(to) if to.starts_with('#') && !object.is_temporary() => {
                     bail!(Programming, "a permanent table cannot take a name that starts with #")
@@ -42,7 +42,10 @@ impl Context<'_> {
                 Alteration::Append { source, ignore_extra, fill_target } => {
                     self.move_rows(object, &*self.relation(source)?, *ignore_extra, *fill_target)?
                 }
-                Alteration::SetLocation(_) | Alteration::SetProperties(_) => {
+                Alteration::AddExternalColumn(field) => {
+                    columnar::unsupported!("a column of type {} in a table that is not external", field.hive_type())
+                }
+                _ => {
                     bail!(Programming, "\"{}\" is not an external table", object.name())
                 }
             }
@@ -50,7 +53,7 @@ impl Context<'_> {
         Ok(())
     }
 
-    pub(super) fn rename_column(&mut self, object: &Object, old: &str, new: &str) -> Result<()> {
+    fn rename_column(&mut self, object: &Object, old: &str, new: &str) -> Result<()> {
         let position = object.definition.position(old)?;
         if object.definition.position(new).is_ok() {
             bail!(Programming, "column \"{new}\" of relation \"{}\" already exists", object.name());

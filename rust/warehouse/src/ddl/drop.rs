@@ -9,7 +9,14 @@ use crate::catalog::{Constraint, ConstraintKind, Id, Kind, Object};
 use crate::statement::Context;
 
 impl Context<'_> {
-    pub fn drop_objects(&mut self, kind: ObjectKind, names: &[Name], if_exists: bool, cascade: bool) -> Result<()> {
+    pub fn drop_objects(
+        &mut self,
+        kind: ObjectKind,
+        names: &[Name],
+        if_exists: bool,
+        cascade: bool,
+        with_database: bool,
+    ) -> Result<()> {
         let mut doomed = Vec::new();
         for name in names {
             let object = match kind {
@@ -33,7 +40,23 @@ impl Context<'_> {
         }
         // Those dropped together do not hold one another up.
         doomed.iter().for_each(|object| self.transaction.remove(object));
-        doomed.iter().try_for_each(|object| self.drop_dependents(object, None, cascade))
+        doomed.iter().try_for_each(|object| self.drop_dependents(object, None, cascade))?;
+        for object in doomed {
+            if let Some(database) = self.glue_of(self.schema_of(&object).as_deref())? {
+                self.check_writable().and_then(|()| database.drop_table(object.name()))?;
+            } else if let Some(database) = self.glue_of(Some(&*object).filter(|_| with_database))? {
+                self.outside_block("DROP EXTERNAL DATABASE").and_then(|()| self.check_writable())?;
+                if let Some(table) = database.tables(&object, false)?.first().filter(|_| !cascade) {
+                    bail!(
+                        Programming,
+                        "cannot drop the external database, which has the table \"{}\"; add CASCADE",
+                        table.name()
+                    );
+                }
+                database.remove()?;
+            }
+        }
+        Ok(())
     }
 
     /// Drops, or refuses because of, whatever depends on an object or on one of its columns.

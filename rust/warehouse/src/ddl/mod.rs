@@ -3,12 +3,10 @@
 mod alter;
 mod design;
 mod drop;
-mod external;
 mod table;
 mod view;
 
 use columnar::{Field, Result, bail, error, unsupported};
-pub use external::single_byte;
 use sql::statement::{ExternalSchema, ObjectKind};
 
 use crate::catalog::{Definition, Kind};
@@ -16,7 +14,7 @@ use crate::statement::Context;
 
 const COLUMN_LIMIT: usize = 1600;
 
-fn check_columns<'a>(fields: impl ExactSizeIterator<Item = &'a Field>) -> Result<()> {
+pub fn check_columns<'a>(fields: impl ExactSizeIterator<Item = &'a Field>) -> Result<()> {
     if fields.len() > COLUMN_LIMIT {
         bail!(Programming, "a table can have at most {COLUMN_LIMIT} columns");
     }
@@ -42,9 +40,9 @@ impl Context<'_> {
         if if_not_exists && self.transaction.find(None, name).is_some() {
             return Ok(());
         }
-        let kind = external.cloned().map_or(Kind::Schema, |ExternalSchema { database, region, role }| {
-            Kind::ExternalSchema { database, region, role }
-        });
+        self.transaction.check_free(None, name)?;
+        let kind =
+            external.map_or(Ok(Kind::Schema), |written| self.external_source(written).map(Kind::ExternalSchema))?;
         self.transaction.create(Definition::new(None, name, kind)).map(drop)
     }
 
@@ -70,6 +68,9 @@ impl Context<'_> {
             }
             ObjectKind::Column | ObjectKind::Constraint => self.relation(owner)?,
         };
+        if self.transaction.get(object.id).is_none() {
+            unsupported!("COMMENT on a table in Glue");
+        }
         let change = |definition: &mut Definition| {
             let position = (kind == ObjectKind::Column).then(|| definition.position(member)).transpose()?;
             let comment = match (kind, &mut definition.kind) {

@@ -126,7 +126,7 @@ impl Context<'_> {
                 issued: 0,
             }),
             encoding: written.encoding.as_ref().map(|encoding| check_encoding(encoding, ty)).transpose()?,
-            ..ColumnDefinition::plain(id, Field { name: name.clone(), ty, caseless: written.caseless })
+            ..ColumnDefinition::plain(id, Field { name: name.clone(), ty, caseless: written.caseless, shape: None })
         };
         self.default_value(&column).map_err(|cause| cause.within(format_args!("the default of column \"{name}\"")))?;
         Ok(column)

@@ -7,7 +7,7 @@ use storage::{Distribution, HotTable};
 use super::storage::{hot_tables, slice_rows};
 use super::{Rows, View, row};
 use crate::DATABASE;
-use crate::catalog::{Object, TableDefinition};
+use crate::catalog::{Object, TableDefinition, quoted};
 use crate::history::Use;
 use crate::statement::Context;
 use crate::write::AUTO_ALL_ROWS;
@@ -26,10 +26,6 @@ pub(super) const VIEWS: &[View] = &[View {
 
 /// What follows `ALTER TABLE name`, and why.
 type Advice = Option<(String, String)>;
-
-fn quoted(name: &str) -> String {
-    format!("\"{}\"", name.replace('"', "\"\""))
-}
 
 fn recommendations(context: &Context) -> Result<Rows> {
     let mut rows = Vec::new();
@@ -64,7 +60,14 @@ impl Advisor<'_> {
         let is_it = |(table, name, kind): &(_, String, Use)| {
             *table == self.object.id && name == self.name(column) && kinds.contains(kind)
         };
-        self.context.history.queries.iter().filter(|query| query.profile.uses.iter().any(is_it)).count()
+        self.context
+            .environment
+            .history
+            .lock()
+            .queries
+            .iter()
+            .filter(|query| query.profile.uses.iter().any(is_it))
+            .count()
     }
 
     /// The columns that were used more than `current` was, the most used first.
@@ -137,9 +140,8 @@ impl Advisor<'_> {
             }
             return Ok(None);
         }
-        let scans = self
-            .context
-            .history
+        let history = self.context.environment.history.lock();
+        let scans = history
             .queries
             .iter()
             .flat_map(|query| query.profile.scans())
@@ -147,6 +149,7 @@ impl Advisor<'_> {
         let wasteful = scans
             .map(|(_, scan)| scan.total())
             .any(|rows| rows.kept * 2 < rows.live && rows.scanned as usize * 4 > self.table.live_rows());
+        drop(history);
         let best = self.rivals(key.columns.first().copied(), &[Use::Filter]).into_iter().next().filter(|_| wasteful);
         Ok(best.map(|(column, uses)| {
             (

@@ -2,11 +2,12 @@
 
 use std::sync::Arc;
 
-use columnar::{Result, SqlType, Value};
+use columnar::{Result, SqlType};
 use storage::Distribution;
 
+use super::external::with_glue;
 use super::{Rows, View, row};
-use crate::catalog::{ColumnDefinition, ConstraintKind, ExternalDefinition, Kind, Object};
+use crate::catalog::{ColumnDefinition, ConstraintKind, Kind, Object};
 use crate::resolve::Resolver;
 use crate::statement::Context;
 use crate::{DATABASE, USER};
@@ -20,21 +21,21 @@ pub(super) const VIEWS: &[View] = &[
         rows: |context| Ok(relations(context).filter(|(_, object)| object.table.is_some()).map(|(schema, object)| row![schema, object.name(), USER]).collect()),
     },
     View { name: "pg_views", columns: "schemaname viewname viewowner definition", rows: |context| Ok(view_texts(context).map(|(schema, name, text)| row![schema, name, USER, text]).collect()) },
-    View { name: "svv_tables", columns: "table_catalog table_schema table_name table_type remarks", rows: |context| Ok(tables(context, true)) },
-    View { name: "information_schema.tables", columns: "table_catalog table_schema table_name table_type", rows: |context| Ok(tables(context, false)) },
+    View { name: "svv_tables", columns: "table_catalog table_schema table_name table_type remarks", rows: |context| tables(context, true) },
+    View { name: "information_schema.tables", columns: "table_catalog table_schema table_name table_type", rows: |context| tables(context, false) },
     View {
         name: "svv_columns",
         columns: "table_catalog table_schema table_name column_name ordinal_position:int column_default is_nullable data_type
                   character_maximum_length:int numeric_precision:int numeric_precision_radix:int numeric_scale:int datetime_precision:int
                   collation_name udt_name remarks",
-        rows: |context| Ok(columns(context, true)),
+        rows: |context| columns(context, true),
     },
     View {
         name: "information_schema.columns",
         columns: "table_catalog table_schema table_name column_name ordinal_position:int column_default is_nullable data_type
                   character_maximum_length:int numeric_precision:int numeric_precision_radix:int numeric_scale:int datetime_precision:int
                   collation_name udt_name",
-        rows: |context| Ok(columns(context, false)),
+        rows: |context| columns(context, false),
     },
     View {
         name: "information_schema.schemata",
@@ -56,21 +57,9 @@ pub(super) const VIEWS: &[View] = &[
         columns: "constraint_catalog constraint_schema constraint_name table_catalog table_schema table_name column_name ordinal_position:int",
         rows: |context| Ok(constraints(context, true)),
     },
-    View { name: "svv_external_schemas", columns: "esoid:int eskind:smallint schemaname esowner:int databasename esoptions", rows: external_schemas },
-    View {
-        name: "svv_external_tables",
-        columns: "redshift_database_name schemaname tablename tabletype location input_format output_format serialization_lib
-                  serde_parameters compressed:int parameters",
-        rows: |context| Ok(externals(context).map(|(schema, name, external)| external_table(schema, name, external)).collect()),
-    },
-    View {
-        name: "svv_external_columns",
-        columns: "redshift_database_name schemaname tablename columnname external_type columnnum:int part_key:int is_nullable",
-        rows: external_columns,
-    },
 ];
 
-fn schemas<'a>(context: &'a Context) -> impl Iterator<Item = &'a Arc<Object>> {
+pub(super) fn schemas<'a>(context: &'a Context) -> impl Iterator<Item = &'a Arc<Object>> {
     context.transaction.objects().filter(|object| object.definition.schema.is_none())
 }
 
@@ -89,16 +78,6 @@ pub(super) fn relations<'a>(context: &'a Context) -> impl Iterator<Item = (Strin
 fn view_texts<'a>(context: &'a Context) -> impl Iterator<Item = (String, &'a str, &'a str)> {
     relations(context).filter_map(|(schema, object)| {
         if let Kind::View(view) = &object.definition.kind { Some((schema, object.name(), &*view.query)) } else { None }
-    })
-}
-
-fn externals<'a>(context: &'a Context) -> impl Iterator<Item = (String, &'a str, &'a ExternalDefinition)> {
-    relations(context).filter_map(|(schema, object)| {
-        if let Kind::ExternalTable(external) = &object.definition.kind {
-            Some((schema, object.name(), external))
-        } else {
-            None
-        }
     })
 }
 
@@ -146,8 +125,8 @@ fn table_def(context: &Context) -> Result<Rows> {
     Ok(rows)
 }
 
-fn tables(context: &Context, with_external: bool) -> Rows {
-    let describe = |(schema, object): (String, &Arc<Object>)| {
+fn tables(context: &Context, with_external: bool) -> Result<Rows> {
+    let describe = |(schema, object): (String, Arc<Object>)| {
         let kind = match object.definition.kind {
             Kind::ExternalTable(_) => with_external.then_some("EXTERNAL TABLE")?,
             Kind::View(_) => "VIEW",
@@ -156,15 +135,18 @@ fn tables(context: &Context, with_external: bool) -> Rows {
         };
         Some(row![DATABASE, schema, object.name(), kind, object.definition.comment.as_ref()])
     };
-    relations(context).filter_map(describe).collect()
+    Ok(with_glue(context, with_external.then_some(false))?.into_iter().filter_map(describe).collect())
 }
 
-fn columns(context: &Context, with_unbound: bool) -> Rows {
+fn columns(context: &Context, with_unbound: bool) -> Result<Rows> {
     let mut rows = Vec::new();
-    for (schema, object) in relations(context).filter(|(_, object)| with_unbound || !is_unbound(object)) {
+    for (schema, object) in with_glue(context, with_unbound.then_some(false))?
+        .into_iter()
+        .filter(|(_, object)| with_unbound || !is_unbound(object))
+    {
         let columns = match &object.definition.kind {
             Kind::View(view) if view.late_binding => ColumnDefinition::all_plain(
-                Resolver::new(context).open(object).map(|relation| relation.fields()).unwrap_or_default(),
+                Resolver::new(context).open(&object).map(|relation| relation.fields()).unwrap_or_default(),
             ),
             _ => object.definition.columns().to_vec(),
         };
@@ -207,7 +189,7 @@ fn columns(context: &Context, with_unbound: bool) -> Rows {
             rows.push(row);
         }
     }
-    rows
+    Ok(rows)
 }
 
 fn constraints(context: &Context, by_column: bool) -> Rows {
@@ -232,69 +214,4 @@ fn constraints(context: &Context, by_column: bool) -> Rows {
         }
     }
     rows
-}
-
-fn json_object<'a>(pairs: impl IntoIterator<Item = (&'a str, &'a str)>) -> Value {
-    serde_json::Value::Object(pairs.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
-        .to_string()
-        .into()
-}
-
-fn external_schemas(context: &Context) -> Result<Rows> {
-    let describe = |schema: &Arc<Object>| {
-        let Kind::ExternalSchema { database, region, role } = &schema.definition.kind else { return None };
-        let options = [("IAM_ROLE", role), ("REGION", region)]
-            .into_iter()
-            .filter_map(|(key, value)| Some((key, value.as_deref()?)));
-        Some(row![schema.id, 1, schema.name(), 100, database, json_object(options)])
-    };
-    Ok(schemas(context).filter_map(describe).collect())
-}
-
-fn external_table(schema: String, name: &str, external: &ExternalDefinition) -> Vec<Value> {
-    let classes = match external.stored_as.as_str() {
-        "parquet" => [
-            "hive.ql.io.parquet.MapredParquetInputFormat",
-            "hive.ql.io.parquet.MapredParquetOutputFormat",
-            "hive.ql.io.parquet.serde.ParquetHiveSerDe",
-        ],
-        _ => ["mapred.TextInputFormat", "hive.ql.io.HiveIgnoreKeyTextOutputFormat", "hive.serde2.lazy.LazySimpleSerDe"],
-    };
-    let [input, output, serde] = classes.map(|class| format!("org.apache.hadoop.{class}"));
-    let [serde_parameters, parameters] = [&external.serde_properties, &external.properties]
-        .map(|pairs| json_object(pairs.iter().map(|(key, value)| (&**key, &**value))));
-    let compressed = external.properties.iter().any(|(key, value)| key == "compression_type" && value != "none");
-    row![
-        DATABASE,
-        schema,
-        name,
-        "TABLE",
-        &external.location,
-        input,
-        output,
-        external.serde.clone().unwrap_or(serde),
-        serde_parameters,
-        compressed,
-        parameters
-    ]
-}
-
-fn external_columns(context: &Context) -> Result<Rows> {
-    let hive_type = |ty: SqlType| match ty {
-        SqlType::Integer => "int".into(),
-        SqlType::Real => "float".into(),
-        SqlType::Double => "double".into(),
-        SqlType::Decimal(precision, scale) => format!("decimal({precision},{scale})"),
-        SqlType::Char(length) => format!("char({length})"),
-        SqlType::Varchar(length) => format!("varchar({length})"),
-        SqlType::Timestamp => "timestamp".into(),
-        _ => ty.to_string(),
-    };
-    let mut rows = Vec::new();
-    for (schema, name, external) in externals(context) {
-        rows.extend(external.columns.iter().zip(1..).map(|(column, number)| {
-            row![DATABASE, &schema, name, &column.field.name, hive_type(column.field.ty), number, 0, "true"]
-        }));
-    }
-    Ok(rows)
 }

@@ -9,7 +9,7 @@ use crate::DATABASE;
 use crate::history::{QueryRecord, ScanRecord, StepRecord};
 use crate::statement::Context;
 
-const USER_ID: i64 = 100;
+pub(super) const USER_ID: i64 = 100;
 /// Scanning fewer rows is never worth an alert.
 const ALERT_SCANNED_ROWS: u64 = 10_000;
 const ALERT_MOVED_ROWS: u64 = 1_000_000;
@@ -19,7 +19,7 @@ pub(super) const VIEWS: &[View] = &[
         name: "stl_query",
         columns: "userid:int query:int label ?xid:bigint pid:int database querytxt starttime:timestamp endtime:timestamp aborted:int
                   ?insert_pristine:int concurrency_scaling_status:int",
-        rows: |context| Ok(context.history.queries.iter().map(query).collect()),
+        rows: |context| Ok(context.environment.history.lock().queries.iter().map(query).collect()),
     },
     View {
         name: "stl_scan",
@@ -53,12 +53,22 @@ pub(super) const VIEWS: &[View] = &[
         rows: |context| steps(context, |_, step| external_scan(step, row![0, 0], |scan| row![&scan.table])),
     },
     View {
+        name: "svl_s3partition",
+        columns: "query:int segment:int node:int slice:int starttime:timestamp endtime:timestamp ?duration:bigint total_partitions:int
+                  qualified_partitions:int assigned_partitions:int assignment",
+        rows: |context| Ok(steps(context, pruning)?.into_iter().map(|row| row[1..].to_vec()).collect()),
+    },
+    View {
         name: "svl_s3query_summary",
         columns: "userid:int query:int ?xid:bigint ?pid:int segment:int step:int starttime:timestamp endtime:timestamp elapsed:bigint
                   aborted:int external_table_name file_format is_partitioned is_rrscan s3_scanned_rows:bigint s3_scanned_bytes:bigint
                   s3query_returned_rows:bigint s3query_returned_bytes:bigint files:int splits:int",
         rows: |context| {
-            let format = |scan: &ScanRecord| if matches!(scan.placement, Placement::External { format: "TEXT", .. }) { "Text" } else { "Parquet" };
+            let format = |scan: &ScanRecord| match scan.placement {
+                Placement::External { format: format @ ("ORC" | "JSON"), .. } => format.to_owned(),
+                Placement::External { format, .. } => format[..1].to_owned() + &format[1..].to_lowercase(),
+                _ => String::new(),
+            };
             steps(context, |query, step| external_scan(step, Vec::new(), |scan| row![query.aborted, &scan.table, format(scan)]))
         },
     },
@@ -85,8 +95,8 @@ fn query(query: &QueryRecord) -> Vec<Value> {
 
 /// The rows that `describe` makes of each step, each behind its user and its query.
 fn steps(context: &Context, describe: impl Fn(&QueryRecord, &StepRecord) -> Rows) -> Result<Rows> {
-    let steps =
-        context.history.queries.iter().flat_map(|query| query.profile.steps.iter().map(move |step| (query, step)));
+    let history = context.environment.history.lock();
+    let steps = history.queries.iter().flat_map(|query| query.profile.steps.iter().map(move |step| (query, step)));
     Ok(steps
         .flat_map(|(query, step)| {
             describe(query, step).into_iter().map(|rest| [row![USER_ID, query.id], rest].concat())
@@ -98,7 +108,7 @@ fn external_scan(step: &StepRecord, place: Vec<Value>, name: impl Fn(&ScanRecord
     let describe = |scan: &ScanRecord| {
         let times = row![step.started_at, step.ended_at, step.ended_at - step.started_at];
         let counts = row![
-            flag(false),
+            flag(scan.partitions.is_some()),
             flag(scan.skipped_blocks > 0),
             scan.total().scanned,
             scan.bytes,
@@ -110,6 +120,11 @@ fn external_scan(step: &StepRecord, place: Vec<Value>, name: impl Fn(&ScanRecord
         [row![step.segment, step.step], place.clone(), times, name(scan), counts].concat()
     };
     step.scan.iter().filter(|scan| scan.is_external()).map(describe).collect()
+}
+
+fn pruning(_: &QueryRecord, step: &StepRecord) -> Rows {
+    let describe = |(left, total)| row![step.segment, 0, 0, step.started_at, step.ended_at, total, left, left, "p"];
+    step.scan.iter().filter_map(|scan| scan.partitions).map(describe).collect()
 }
 
 /// A step that gave no rows still shows, in slice 0.

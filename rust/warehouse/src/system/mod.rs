@@ -2,6 +2,8 @@
 
 mod advice;
 mod catalog;
+mod external;
+mod faults;
 mod logs;
 mod storage;
 
@@ -31,7 +33,13 @@ struct View {
 }
 
 fn views() -> impl Iterator<Item = &'static View> {
-    catalog::VIEWS.iter().chain(storage::VIEWS).chain(logs::VIEWS).chain(advice::VIEWS)
+    catalog::VIEWS
+        .iter()
+        .chain(storage::VIEWS)
+        .chain(logs::VIEWS)
+        .chain(advice::VIEWS)
+        .chain(external::VIEWS)
+        .chain(faults::VIEWS)
 }
 
 /// `None` if the name is not a system view's.

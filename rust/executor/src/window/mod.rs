@@ -42,6 +42,6 @@ impl Executor<'_> {
         }
         let plan = Plan::leaf(Node::Values(rows.columns.clone(), Vec::new())).under(Node::Window(ordered));
         let batches: Vec<Batch> = self.fallback.run(&plan, vec![rows], self.workers)?;
-        Ok(Input { columns: plan.columns(), batches })
+        Ok(Input { columns: plan.columns(), batches, _held: None })
     }
 }

@@ -1,0 +1,52 @@
+//! Lines whose fields are found by their widths or by a regular expression.
+
+use std::ops::Range;
+
+use fancy_regex::Regex;
+
+use super::TextFormat;
+use super::records::{Builder, LineFault, Origin, Records};
+
+/// The lines that are not empty.
+fn lines<'a>(text: &'a [u8], format: &TextFormat) -> impl Iterator<Item = Range<usize>> + 'a {
+    let mut next = 0;
+    let line = move |end: usize| std::mem::replace(&mut next, end + 1)..end - usize::from(text[..end].ends_with(b"\r"));
+    memchr::memchr_iter(format.line_end, text).map(line).filter(|line| !line.is_empty())
+}
+
+fn field(bytes: Range<usize>) -> ((u32, u32), Origin) {
+    ((bytes.start as u32, bytes.len() as u32), Origin::Bare)
+}
+
+/// The last field may be short, since editors drop trailing blanks.
+pub(super) fn by_widths(text: Vec<u8>, widths: &[usize], format: &TextFormat) -> Records {
+    let mut records = Builder::new(&text, widths.len());
+    for line in lines(&text, format) {
+        let (mut start, is_ascii) = (line.start, text[line.clone()].is_ascii());
+        for &width in widths {
+            let mut letters = (start..line.end).filter(|&at| text[at] & 0xC0 != 0x80);
+            let end = if is_ascii { line.end.min(start + width) } else { letters.nth(width).unwrap_or(line.end) };
+            records.fields.extend((start < line.end).then(|| field(start..end)));
+            start = end;
+        }
+        match records.current().len() + usize::from(!text[start..line.end].trim_ascii().is_empty()) {
+            found if found == widths.len() => records.keep(line),
+            found => records.uneven(line, LineFault::Width(found), format.mismatch),
+        }
+    }
+    records.finish(text)
+}
+
+pub(super) fn by_regex(text: Vec<u8>, regex: &Regex, format: &TextFormat) -> Records {
+    let mut records = Builder::new(&text, regex.captures_len() - 1);
+    for line in lines(&text, format) {
+        let Some(groups) = str::from_utf8(&text[line.clone()]).ok().and_then(|line| regex.captures(line).ok()?) else {
+            records.uneven(line, LineFault::Unmatched, format.mismatch);
+            continue;
+        };
+        let span = |group: fancy_regex::Match| field(line.start + group.start()..line.start + group.end());
+        records.fields.extend(groups.iter().skip(1).map(|group| group.map_or(((0, 0), Origin::Missing), span)));
+        records.keep(line);
+    }
+    records.finish(text)
+}

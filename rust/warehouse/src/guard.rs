@@ -1,0 +1,48 @@
+//! Keeps a statement from taking the process down with it, by a panic or by running out of stack.
+
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::Arc;
+use std::sync::mpsc::{RecvTimeoutError, channel};
+
+use columnar::task::{POLL, Task, Watcher, wait_for};
+use columnar::{Result, error};
+
+/// Longer SQL may nest deeply enough to need a larger stack than its caller has.
+const SHALLOW_SQL_BYTES: usize = 4096;
+const DEEP_STACK_BYTES: usize = 1 << 30;
+
+pub fn deep_thread() -> std::thread::Builder {
+    std::thread::Builder::new().name("statement".into()).stack_size(DEEP_STACK_BYTES)
+}
+
+pub fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
+    catch_unwind(AssertUnwindSafe(job)).unwrap_or_else(|panic| {
+        let message = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref::<&str>().copied());
+        Err(error!(
+            Internal,
+            "slicehouse hit a bug, and the statement changed nothing: {}",
+            message.unwrap_or("unknown")
+        ))
+    })
+}
+
+/// Runs a task for SQL of so many bytes. The watcher always runs on the calling thread.
+pub fn run<T: Send>(
+    task: &Arc<Task>,
+    watcher: Option<Watcher>,
+    sql_bytes: usize,
+    job: impl FnOnce() -> Result<T> + Send,
+) -> Result<T> {
+    if sql_bytes <= SHALLOW_SQL_BYTES {
+        return task.lead(watcher, || guarded(job));
+    }
+    std::thread::scope(|scope| {
+        let (sender, receiver) = channel();
+        deep_thread().spawn_scoped(scope, move || sender.send(task.lead(None, || guarded(job))).is_ok())?;
+        let receive =
+            || Some(receiver.recv_timeout(POLL)).filter(|received| !matches!(received, Err(RecvTimeoutError::Timeout)));
+        // Whatever stops this wait stops the statement too, and it is the statement that says how it ended.
+        let received = task.lead(watcher, || wait_for(receive)).map_or_else(|_| receiver.recv().ok(), Result::ok);
+        received.unwrap_or_else(|| Err(error!(Internal, "the statement's thread ended without a result")))
+    })
+}

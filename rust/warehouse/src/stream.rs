@@ -1,0 +1,59 @@
+//! A query that runs on a thread of its own, a little ahead of whoever reads its rows.
+
+use std::sync::Arc;
+use std::sync::mpsc::{Receiver, RecvTimeoutError, TrySendError, sync_channel};
+
+use columnar::Result;
+use columnar::task::{POLL, Task, Watcher, step_aside, wait_for};
+
+use crate::Outcome;
+use crate::guard::{deep_thread, guarded};
+use crate::query::Query;
+
+/// Dropping it stops the work.
+pub struct Stream {
+    /// The columns, without rows.
+    pub head: Outcome,
+    pieces: Receiver<Result<Outcome>>,
+    task: Arc<Task>,
+}
+
+impl Stream {
+    pub(crate) fn start(query: Query, task: Arc<Task>) -> Result<Self> {
+        let ((sender, pieces), head, own) = (sync_channel(1), query.head(), task.clone());
+        let produce = move || {
+            let mut send = |piece| match sender.try_send(Ok(piece)) {
+                Err(TrySendError::Full(piece)) => step_aside().is_ok() && sender.send(piece).is_ok(),
+                sent => sent.is_ok(),
+            };
+            let outcome =
+                own.lead(None, || guarded(|| query.stream(&mut send).and_then(|()| columnar::task::checkpoint())));
+            outcome.is_err_and(|cause| sender.send(Err(cause)).is_ok())
+        };
+        deep_thread().spawn(produce)?;
+        Ok(Self { head, pieces, task })
+    }
+
+    /// For a statement that is no query, and has run.
+    pub(crate) fn finished(outcome: Outcome) -> Self {
+        let ((sender, pieces), head) = (sync_channel(1), outcome.with(Vec::new()));
+        if !outcome.batches.is_empty() {
+            sender.send(Ok(outcome)).expect("the receiver is here");
+        }
+        Self { head, pieces, task: Arc::default() }
+    }
+
+    pub fn next(&mut self, watcher: Option<Watcher>) -> Result<Option<Outcome>> {
+        let receive = || match self.pieces.recv_timeout(POLL) {
+            Err(RecvTimeoutError::Timeout) => None,
+            received => Some(received.ok()),
+        };
+        self.task.lead(watcher, || wait_for(receive))?.transpose()
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.task.cancel();
+    }
+}
