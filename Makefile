@@ -15,8 +15,8 @@ unexport CONDA_PREFIX
 .PHONY: demo test bench lint build
 .NOTPARALLEL:
 
-demo: .venv/demo.installed build
-	$(BIN)/python -m benchmarks.demo $(ARGS)
+demo: build
+	$(BIN)/slicehouse demo $(ARGS)
 
 test: .venv/test.installed build
 	cargo test --release --workspace

@@ -1,1 +1,1 @@
-"""The offload scenarios, timed against other engines (`offload`) and shown step by step (`demo`)."""
+"""Benchmarks beside other engines. Each command is a module, such as `python -m benchmarks.offload`."""

@@ -1,5 +1,8 @@
 """The Python interface: connections, parameters, results, registered frames and exceptions."""
 
+import os
+import subprocess
+import sys
 from datetime import UTC, date, datetime, timedelta, timezone
 from decimal import Decimal
 
@@ -236,3 +239,106 @@ def test_temporary_warehouses_are_separate(con):
 def test_a_senseless_option_is_named(name, value):
     with fails(name, kind=slicehouse.ProgrammingError):
         slicehouse.connect(**{name: value})
+
+
+def test_a_result_can_be_stepped_through_and_read_whole(con):
+    result = con.sql("select n from generate_series(1, 4) as s(n) order by n")
+    assert (result.fetchone(), result.fetchmany(2)) == ((1,), [(2,), (3,)])
+    assert result.fetchall() == result.fetchall() == [(4,)]
+    assert list(result) == [(1,), (2,), (3,), (4,)]
+    assert (result.command, result.types) == ("SELECT", ["integer"])
+
+
+def test_memory_names_a_temporary_warehouse_and_not_a_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    with slicehouse.connect(":memory:") as con:
+        assert "temporary" in repr(con) and not list(tmp_path.iterdir())
+    assert con.closed
+
+
+def test_the_default_connection_comes_back_after_it_is_closed():
+    slicehouse.default_connection().register("people", PEOPLE)
+    assert slicehouse.sql("select count(*) from people").fetchone() == (3,)
+    slicehouse.default_connection().close()
+    assert slicehouse.sql("select 1").fetchone() == (1,)
+
+
+@pytest.mark.skipif(not hasattr(os, "fork"), reason="needs fork")
+def test_a_forked_child_gets_a_default_connection_of_its_own():
+    program = """if True:
+        import os, slicehouse
+        slicehouse.sql("create table t as select n from generate_series(1, 100000) as s(n)")
+        if os.fork() == 0:
+            slicehouse.sql("create table t as select 7 as n")
+        else:
+            os.wait()
+        print(slicehouse.sql("select max(n) from t").fetchone(), flush=True)"""
+    assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == [
+        "(7,)",
+        "(100000,)",
+    ]
+
+
+def test_a_query_loads_no_other_package():
+    program = """if True:
+        import sys
+        before = set(sys.modules)
+        import slicehouse
+        slicehouse.connect().sql("select %s, current_date", [1.5]).fetchall()
+        print(*{name.partition(".")[0] for name in set(sys.modules) - before} - sys.stdlib_module_names)"""
+    loaded = subprocess.check_output([sys.executable, "-c", program], text=True).split()
+    assert [name for name in loaded if not name.startswith("_")] == ["slicehouse"]
+
+
+@pytest.mark.parametrize(
+    ("package", "extra", "use"),
+    [
+        ("pandas", "pandas", lambda con: con.sql("select 1").to_pandas()),
+        ("polars", "polars", lambda con: con.lazy("select 1")),
+        ("matplotlib", "plot", lambda con: slicehouse.plot.skew(con, "t")),
+    ],
+)
+def test_a_missing_package_is_named_with_its_extra(con, monkeypatch, package, extra, use):
+    monkeypatch.setitem(sys.modules, package, None)
+    with fails(package, f"slicehouse[{extra}]", kind=slicehouse.InterfaceError):
+        use(con)
+
+
+def test_offload_moves_rows_and_reports_them(con, tmp_path):
+    con.sql(
+        "create table calls as select n, date '2023-12-01' + n as day from generate_series(1, 90) as s(n)"
+    )
+    folder = tmp_path / "it's cold"
+    moved = con.offload(
+        "calls",
+        where="day < %(day)s -- old",
+        to=folder,
+        partition_by=["extract(year from day) as year"],
+        parameters={"day": date(2024, 2, 1)},
+    )
+    files = list(folder.glob("year=*/*.parquet"))
+    size = sum(file.stat().st_size for file in files)
+    assert moved == slicehouse.Offload(61, len(files), size, "cold.calls", "public.calls_all")
+    counts = [
+        scalar(con, f"select count(*) from {name}") for name in ("calls", moved.external_table, moved.view)
+    ]
+    assert counts == [29, 61, 90]
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"where": "true; drop table calls"},
+        {"where": ""},
+        {"where": None},
+        {"partition_by": ["n) where (true"]},
+        {"partition_by": 7},
+        {"to": None},
+    ],
+    ids=str,
+)
+def test_offload_refuses_arguments_that_would_change_its_statement(con, tmp_path, arguments):
+    con.sql("create table calls as select 1 as n, 2 as m")
+    with fails(*arguments, kind=slicehouse.ProgrammingError):
+        con.offload("calls", **{"where": "true", "to": tmp_path} | arguments)
+    assert scalar(con, "select count(*) from calls") == 1

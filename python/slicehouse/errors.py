@@ -1,8 +1,10 @@
 """The exceptions of PEP 249. The Rust core looks them up here by name."""
 
+import builtins
 
-class Warning(Exception):
-    """A condition worth reporting that did not stop the statement."""
+
+class Warning(builtins.Warning):
+    """A condition worth reporting that stopped nothing. It goes through Python's `warnings`."""
 
 
 class Error(Exception):

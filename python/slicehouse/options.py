@@ -1,4 +1,4 @@
-"""Checks on the arguments of `connect`, which turn each into the form the core takes."""
+"""Checks on users' arguments, which turn each into the form the core takes."""
 
 import operator
 import os
@@ -40,15 +40,36 @@ def flag(name: str, value: object) -> bool:
     return value
 
 
+def size(name: str, value: object, *, least: int = 0) -> int:
+    number = _integer(value)
+    if number is None or number < least:
+        raise ProgrammingError(f"{name} must be an integer of {least} or more, not {value!r}")
+    return number
+
+
+def text(name: str, value: object) -> str:
+    if not isinstance(value, str):
+        raise ProgrammingError(f"{name} must be a string, not {type(value).__name__}")
+    return value
+
+
+def location(name: str, value: object) -> str:
+    """Return a URL or a path as text."""
+    place = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if not isinstance(place, str) or not place:
+        raise ProgrammingError(f"{name} must be a URL or a path, not {value!r}")
+    return os.path.expanduser(place)
+
+
 def byte_size(name: str, value: object) -> int | None:
     if value is None:
         return None
-    size = _parse_size(value) if isinstance(value, str) else _integer(value)
-    if size is None or not 1 <= size <= _MAX_BYTES:
+    number = _parse_size(value) if isinstance(value, str) else _integer(value)
+    if number is None or not 1 <= number <= _MAX_BYTES:
         raise ProgrammingError(
             f"{name} must be a positive number of bytes or a size such as '4GB' or '512MiB', not {value!r}"
         )
-    return size
+    return number
 
 
 def folder(name: str, value: object) -> str:
