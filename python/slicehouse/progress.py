@@ -29,7 +29,7 @@ class Meter:
         self._display = self._display or _open_display()
         if self._display:
             fraction = min(done / total, 1.0) if total else None
-            figures = units.duration(round(elapsed, 1))
+            figures = f"{elapsed:.1f} s" if elapsed < 60 else units.duration(elapsed)
             self._display.draw(
                 stage, fraction, figures if fraction is None else f"{fraction:4.0%}  {figures}"
             )
