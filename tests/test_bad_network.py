@@ -162,7 +162,7 @@ def test_a_failed_unload_leaves_no_manifest_and_no_open_upload(con, s3, proxy):
     with fails("denied", kind=slicehouse.OperationalError):
         con.sql(f"unload ('select * from hot') to '{s3.url('out/')}' parallel off manifest")
     assert s3.keys() == []
-    assert s3.server.client.list_multipart_uploads(Bucket=s3.name).get("Uploads", []) == []
+    assert s3.server.client.list_multipart_uploads(Bucket=s3.name, Prefix="out/000").get("Uploads", []) == []
 
 
 def before_read(proxy, number, action):

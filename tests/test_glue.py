@@ -227,6 +227,23 @@ def test_alter_table_keeps_what_others_wrote(con, database):
     assert table["StorageDescriptor"]["SerdeInfo"] == PARQUET["SerdeInfo"]
 
 
+def test_a_renamed_column_keeps_its_type_and_comment(con, database):
+    before = [*columns(id="tinyint"), {"Name": "name", "Type": "string", "Comment": "in full"}]
+    database.add_table("t", PARQUET | {"Columns": before})
+    con.sql("alter table lake.t rename column name to title")
+    assert database.table("t")["StorageDescriptor"]["Columns"] == [before[0], before[1] | {"Name": "title"}]
+
+
+def test_a_partition_is_found_under_glues_spelling_of_its_value(con, database, moto):
+    database.add_table("t", PartitionKeys=columns(month="int"))
+    for month in ("01", "02"):
+        database.add_partition("t", [month], f"t/month={month}")
+    con.sql("alter table lake.t drop partition (month=1)")
+    con.sql(f"alter table lake.t partition (month=2) set location '{moto.url('moved/')}'")
+    [(values, partition)] = database.partitions("t").items()
+    assert (values, partition["StorageDescriptor"]["Location"].rstrip("/")) == (("02",), moto.url("moved"))
+
+
 def test_partitions_follow_a_new_file_format(con, database, moto):
     moto.write("t/n=1/a", orc_bytes(pa.table({"id": [7]})))
     database.add_table("t", PartitionKeys=columns(n="int"))

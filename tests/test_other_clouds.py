@@ -93,6 +93,12 @@ def test_unload_then_copy(cloud, folder, scheme):
         assert rows(con, "select * from t") == [(7, "seven")]
 
 
+def test_cleanpath_on_google(cloud, folder):
+    with connect(cloud) as con:
+        con.sql("unload ('select 7') to 'gs://lake/t/' parallel off cleanpath")
+    assert folder.keys() == ["lake/t/000"]
+
+
 @both_clouds
 @pytest.mark.parametrize("fault", [slow_down, cut_body])
 def test_faults_are_retried_and_counted(cloud, scheme, fault):

@@ -1,7 +1,6 @@
 """Translates between Glue's tables and partitions, and the plain ones of the core."""
 
 import re
-from collections.abc import Mapping
 from typing import Any
 
 Json = dict[str, Any]
@@ -107,5 +106,10 @@ def _read_columns(columns: list[Json]) -> list[list[str]]:
 
 
 def _write_columns(columns: list[list[str]], before: list[Json]) -> list[Json]:
-    known: Mapping[str, Json] = {column["Name"].lower(): column for column in before}
-    return [{"Name": name} | known.get(name.lower(), {}) | {"Type": hive_type} for name, hive_type in columns]
+    """No statement changes a column's type, so a known column keeps Glue's spelling, such as `string`."""
+    known = {column["Name"].lower(): column for column in before}
+    if len(columns) == len(before):
+        # A new name in an old place is a renamed column.
+        pairs = zip(columns, before, strict=True)
+        known = {name.lower(): column | {"Name": name} for (name, _), column in pairs} | known
+    return [known.get(name.lower(), {"Name": name, "Type": hive_type}) for name, hive_type in columns]

@@ -115,8 +115,7 @@ class _Database:
 
     def drop_partitions(self, name: str, partitions: list[Json]) -> None:
         keys = [{"Values": partition["values"]} for partition in partitions]
-        failures = self._batches(name, "batch_delete_partition", keys)
-        self._check("drop", name, [failure for failure in failures if failure[1] != _ABSENT])
+        self._check("drop", name, self._batches(name, "batch_delete_partition", keys))
 
     def _change_format(self, name: str, old: Json, new: Json) -> None:
         """Each partition has its own copy of the format, which must follow the table's."""
