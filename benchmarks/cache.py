@@ -1,9 +1,11 @@
 """Generated files, kept in the user's cache folder between runs."""
 
 import os
+import shutil
 import sys
 import tempfile
 from collections.abc import Callable
+from importlib.util import find_spec
 from pathlib import Path
 
 # Raise this when the generated data changes.
@@ -27,3 +29,21 @@ def ensure(name: str, fill: Callable[[Path], object]) -> Path:
             fill(partial)
             partial.rename(folder)
     return folder
+
+
+def ensure_warehouse(name: str, fill: Callable[[Path], object], *, reuse: bool) -> Path:
+    """As `ensure`, but what an earlier build of slicehouse loaded is made anew, unless `reuse` is set.
+
+    Our stored format may change between builds that have one version number.
+    """
+    package = Path(find_spec("slicehouse").origin).parent
+    built = max(file.stat().st_mtime for file in package.glob("_native*"))
+    stamp = path(f"{name}.loaded")
+    if not reuse and not (stamp.exists() and stamp.stat().st_mtime > built):
+        shutil.rmtree(path(name), ignore_errors=True)
+
+    def fill_and_stamp(folder: Path) -> None:
+        fill(folder)
+        stamp.touch()
+
+    return ensure(name, fill_and_stamp)

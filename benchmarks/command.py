@@ -20,7 +20,9 @@ def suite_parser(name: str, description: str | None, **lists: Iterable[str]) -> 
         )
     parser.add_argument("--runs", type=count, default=3, help="timed runs of each query or load (default: 3)")
     parser.add_argument("--threads", type=count, default=usable_cores(), help="default: one for each core")
-    parser.add_argument("--reuse-hot", action="store_true", help="use the warehouses the last run loaded")
+    parser.add_argument(
+        "--reuse-hot", action="store_true", help="keep warehouses that an earlier build loaded"
+    )
     parser.add_argument("--check", action="store_true", help="fail if a target is missed")
     return parser
 

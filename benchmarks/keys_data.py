@@ -28,13 +28,17 @@ ERRORS_PER_SECOND = 466
 
 @dataclass(frozen=True)
 class Source:
-    """A table's rows. `draw` makes `size` of them, from the row numbered `first`."""
+    """A table's rows. `draw` makes `size` of them, from the row numbered `first`.
+
+    The `plain` columns are written without a dictionary.
+    """
 
     table: str
     columns: str
     shape: str
     draw: Callable[[np.random.Generator, int, int], dict[str, object]]
     rows: int
+    plain: tuple[str, ...] = ()
 
     @property
     def name(self) -> str:
@@ -46,8 +50,8 @@ class Source:
     def _write(self, folder: Path) -> None:
         random = np.random.default_rng(SEED)
         schema = pa.table(self.draw(random, 0, 1)).schema
-
-        with pq.ParquetWriter(folder / "rows.parquet", schema) as writer:
+        coded = [name for name in schema.names if name not in self.plain]
+        with pq.ParquetWriter(folder / "rows.parquet", schema, use_dictionary=coded) as writer:
             for first in range(0, self.rows, BATCH_ROWS):
                 writer.write_table(pa.table(self.draw(random, first, min(BATCH_ROWS, self.rows - first))))
 

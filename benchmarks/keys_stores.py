@@ -1,7 +1,6 @@
 """Loading one table into each engine, and timing a query on several such stores."""
 
 import re
-import shutil
 import statistics
 from contextlib import ExitStack
 from dataclasses import dataclass
@@ -13,12 +12,14 @@ import duckdb
 import pyarrow as pa
 
 import slicehouse
-from benchmarks import cache
+from benchmarks import cache, warehouse
+from benchmarks.engines import duckdb as duckdb_engine
 from benchmarks.keys_data import Source
 from benchmarks.scenarios import quote
 from benchmarks.tpc import milliseconds
 
 BLOCK_ROWS = 4096
+DUCKDB_FILE = "rows.duckdb"
 
 Store = slicehouse.Connection | duckdb.DuckDBPyConnection
 
@@ -36,16 +37,11 @@ class Options:
 
 
 def connect(folder: Path | None, threads: int) -> slicehouse.Connection:
-    con = slicehouse.connect(folder, threads=threads)
-    con.sql("set enable_result_cache_for_session to off")
-    return con
+    return warehouse.connect_uncached(folder, threads=threads)
 
 
 def connect_duckdb(folder: Path, threads: int) -> duckdb.DuckDBPyConnection:
-    config = {"threads": threads, "autoinstall_known_extensions": False}
-    con = duckdb.connect(folder / "rows.duckdb", config=config)
-    con.execute("set enable_progress_bar = false")
-    return con
+    return duckdb_engine.connect(folder / DUCKDB_FILE, threads)
 
 
 def load(source: Source, attributes: str, threads: int, folder: Path) -> None:
@@ -75,10 +71,8 @@ class Stores(ExitStack):
 
     def add(self, label: str, attributes: str) -> slicehouse.Connection:
         name, threads = self._folder_name("slicehouse", attributes), self.options.threads
-        # Our stored format may change between builds that have one version number.
-        if not self.options.reuse_hot:
-            shutil.rmtree(cache.path(name), ignore_errors=True)
-        folder = cache.ensure(name, partial(load, self.source, attributes, threads))
+        fill = partial(load, self.source, attributes, threads)
+        folder = cache.ensure_warehouse(name, fill, reuse=self.options.reuse_hot)
         con = self.open[label] = self.enter_context(connect(folder, threads))
         return con
 

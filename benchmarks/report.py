@@ -3,17 +3,26 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Protocol
 
 from benchmarks.engines import OURS
 from benchmarks.measure import Measurement
 
 
+class Labelled(Protocol):
+    label: str
+
+
 @dataclass(frozen=True)
 class Target:
-    """The speed-up wanted over the fastest peer: as a geometric mean, or on every scenario."""
+    """The speed-up wanted over the fastest peer: as a geometric mean, or on every scenario.
+
+    Beside a geometric mean, `floor` is the least that any one scenario may have.
+    """
 
     ratio: float
     on_every_scenario: bool = False
+    floor: float | None = None
 
 
 @dataclass(frozen=True)
@@ -33,38 +42,59 @@ def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]
         print(f"| {' | '.join(cells)} |", flush=True)
 
 
-def print_timings(title: str, measured: dict[str, Measurement], target: Target) -> list[Verdict]:
-    """Print the times, and judge them if slicehouse and at least one peer ran."""
+def print_timings(
+    title: str, measured: dict[str, Measurement], target: Target, scenarios: Sequence[Labelled] = ()
+) -> list[Verdict]:
+    """Print the times, and judge those where slicehouse and at least one peer ran.
+
+    Give `scenarios` if an engine may lack some of them.
+    """
     engines = measured.values()
-    scenarios = list(next(iter(engines)).warm)
+    scenarios = scenarios or list(next(iter(engines)).warm)
+
+    def cell(m: Measurement, scenario: Labelled) -> str:
+        return f"{m.warm[scenario] * 1e3:,.1f} ({m.first[scenario] * 1e3:,.0f})" if scenario in m.warm else ""
+
+    def mean_cell(m: Measurement) -> str:
+        if not m.warm:
+            return ""
+        share = f" ({len(m.warm)} of {len(scenarios)})" if len(m.warm) < len(scenarios) else ""
+        return f"{statistics.geometric_mean(m.warm.values()) * 1e3:,.1f}{share}"
+
     header = ["Median ms (first run)", *measured]
-    rows = [
-        [
-            scenario.label,
-            *(f"{m.warm[scenario] * 1e3:,.1f} ({m.first[scenario] * 1e3:,.0f})" for m in engines),
-        ]
-        for scenario in scenarios
-    ]
-    rows.append(
-        ["Geometric mean", *(f"{statistics.geometric_mean(m.warm.values()) * 1e3:,.1f}" for m in engines)]
-    )
+    rows = [[scenario.label, *(cell(m, scenario) for m in engines)] for scenario in scenarios]
+    rows.append(["Geometric mean", *map(mean_cell, engines)])
     rows.append(["Peak memory, MB", *(megabytes(m.peak_memory) for m in engines)])
 
-    peers = [measurement for name, measurement in measured.items() if name != OURS]
-    if OURS not in measured or not peers:
+    ratios = _ratios(measured)
+    if not ratios:
         print_table(title, header, rows)
         return []
 
-    ratios = [min(peer.warm[s] for peer in peers) / measured[OURS].warm[s] for s in scenarios]
-    mean = statistics.geometric_mean(ratios)
-    cells = [*(f"{ratio:.2f}x" for ratio in (*ratios, mean)), ""]
+    mean = statistics.geometric_mean(ratios.values())
+    cells = [*(f"{ratios[s]:.2f}x" if s in ratios else "" for s in scenarios), f"{mean:.2f}x", ""]
     print_table(
-        title, [*header, "Fastest peer / ours"], [[*row, cell] for row, cell in zip(rows, cells, strict=True)]
+        title, [*header, "Fastest peer / ours"], [[*row, last] for row, last in zip(rows, cells, strict=True)]
     )
-    kind, ratio = ("worst scenario", min(ratios)) if target.on_every_scenario else ("geometric mean", mean)
-    return [
-        Verdict(f"{title}: {kind}", f"{ratio:.2f}x", f"at least {target.ratio:g}x", ratio >= target.ratio)
-    ]
+
+    def verdict(kind: str, ratio: float, wanted: float) -> Verdict:
+        return Verdict(f"{title}: {kind}", f"{ratio:.2f}x", f"at least {wanted:g}x", ratio >= wanted)
+
+    worst = min(ratios, key=ratios.__getitem__)
+    if target.on_every_scenario:
+        return [verdict("worst scenario", ratios[worst], target.ratio)]
+    floor = [verdict(f"worst, {worst.label}", ratios[worst], target.floor)] if target.floor else []
+    return [verdict("geometric mean", mean, target.ratio), *floor]
+
+
+def _ratios(measured: dict[str, Measurement]) -> dict[Labelled, float]:
+    """The fastest peer's time divided by ours."""
+    peers = [measurement.warm for name, measurement in measured.items() if name != OURS]
+    return {
+        scenario: min(theirs) / ours
+        for scenario, ours in measured.get(OURS, Measurement()).warm.items()
+        if (theirs := [peer[scenario] for peer in peers if scenario in peer])
+    }
 
 
 def print_verdicts(verdicts: list[Verdict]) -> None:
@@ -74,3 +104,7 @@ def print_verdicts(verdicts: list[Verdict]) -> None:
 
 def megabytes(size: int) -> str:
     return f"{size / 1e6:,.0f}"
+
+
+def describe(error: Exception) -> str:
+    return f"{type(error).__name__}: {' '.join(str(error).split()):.300}"

@@ -1,6 +1,5 @@
 """The suites. Each makes its data, prints its tables and returns its verdicts."""
 
-import shutil
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from importlib.metadata import version
@@ -90,16 +89,14 @@ def hot(options: Options) -> list[Verdict]:
 def _loaded(setup: Setup, sort_key: str | None, reuse: bool) -> Setup:
     ensure_files(setup.dataset)
     name = f"{setup.engine}-{version(setup.engine)}-{sort_key or 'unsorted'}-{setup.dataset.name}"
-    # Our stored format may change between builds that have one version number.
-    if setup.engine == OURS and not reuse:
-        shutil.rmtree(cache.path(name), ignore_errors=True)
 
     def fill(folder: Path) -> None:
         # Not in the process that is measured, whose peak memory is that of its queries.
         with Worker(replace(setup, store=folder)) as worker:
             worker.load(sort_key)
 
-    return replace(setup, store=cache.ensure(name, fill))
+    store = cache.ensure_warehouse(name, fill, reuse=reuse or setup.engine != OURS)
+    return replace(setup, store=store)
 
 
 def memory(options: Options) -> list[Verdict]:

@@ -1,31 +1,45 @@
-"""TPC-H and TPC-DS on hot tables, checked and timed against DuckDB.
+"""TPC-H and TPC-DS, hot or on Parquet, checked against DuckDB and timed beside the peers.
 
-    python -m benchmarks.tpc tpch --scale 1 --queries 1,5
+    python -m benchmarks.tpc tpch --scale 3 --place parquet --queries 1,5
 
-Times are medians of warm runs that alternate between the engines. DuckDB's is the better of two database
-files, as loaded and sorted by our sort keys, and is for its own arithmetic, not the oracle's.
+Times are medians of warm runs that alternate between the engines. Hot, DuckDB's is the better of two
+database files, as loaded and sorted by our sort keys. Peers are timed with their own arithmetic, not the
+oracle's. Polars runs the SQL of TPC-H on its streaming engine.
 """
 
 import argparse
-import os
-import re
+import math
 import statistics
 import sys
 import time
 from collections.abc import Callable
-from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 
 import duckdb
+import pyarrow as pa
 import pyarrow.parquet as pq
 
 import slicehouse
+from benchmarks import answers, cache
 from benchmarks.arguments import count
+from benchmarks.command import usable_cores
+from benchmarks.engines import OURS, Database, Tables
+from benchmarks.report import describe
+from benchmarks.scenarios import quote
 from benchmarks.tpc_data import duckdb_file, parquet_folder
 from benchmarks.tpc_oracle import difference
 from benchmarks.tpc_queries import Query, load_queries
 from benchmarks.tpc_schema import TABLES, create_table
+from benchmarks.warehouse import connect_uncached
+from benchmarks.worker import limit_threads
+
+# Polars rounds each product of decimals to the scale of its factors.
+POLARS_TOLERANCE = 1e-5
+
+# Each peer's databases. The fastest counts.
+Peers = dict[str, list[Database]]
 
 
 @dataclass(frozen=True)
@@ -36,17 +50,16 @@ class Outcome:
     rows: int
     first: float
     ours: float
-    duckdb: float
+    peers: dict[str, float]
     problem: str | None
 
-    @property
-    def speedup(self) -> float:
-        return self.duckdb / self.ours
+    def speedup(self, peer: str) -> float:
+        return self.peers[peer] / self.ours
 
     def __str__(self) -> str:
         verdict = f"WRONG {self.problem:.400}" if self.problem else "ok"
-        times = f"{self.first:9.1f} {self.ours:10.1f} {self.duckdb:9.1f} {self.speedup:7.2f}x"
-        return f"{self.name:>5} {self.rows:6} {times}  {verdict}"
+        peers = "".join(f" {taken:9.1f} {self.speedup(peer):7.2f}x" for peer, taken in self.peers.items())
+        return f"{self.name:>5} {self.rows:6} {self.first:9.1f} {self.ours:10.1f}{peers}  {verdict}"
 
 
 def milliseconds(work: Callable[[], object]) -> float:
@@ -55,42 +68,54 @@ def milliseconds(work: Callable[[], object]) -> float:
     return (time.perf_counter() - start) * 1000
 
 
-def load(con: slicehouse.Connection, suite: str, scale: float, queries: list[Query]) -> None:
-    """Load the tables that the queries name, unless an earlier run left them in the warehouse."""
-    words = {word for query in queries for word in re.findall(r"\w+", query.text.lower())}
-    present = {row[0].strip() for row in con.sql("select tablename from pg_table_def").fetchall()}
-    folder = parquet_folder(suite, scale)
+def parquet_files(suite: str, scale: float) -> dict[str, Path]:
+    return {name: parquet_folder(suite, scale) / f"{name}.parquet" for name in TABLES[suite]}
+
+
+def open_hot(args: argparse.Namespace) -> tuple[Database, Peers]:
+    def load(folder: Path) -> None:
+        with connect_uncached(folder, threads=args.threads) as con:
+            for name, file in parquet_files(args.suite, args.scale).items():
+                con.sql(create_table(name, TABLES[args.suite][name], pq.read_schema(file)))
+                con.sql(f"copy {name} from {quote(file)} format as parquet")
+
+    files = [duckdb_file(args.suite, args.scale, sort=sort) for sort in (False, True)]
+    store = cache.ensure_warehouse(f"{args.suite}-sf{args.scale:g}-{OURS}", load, reuse=args.reuse_hot)
+    peers = {"DuckDB": [Tables("duckdb", args.threads, file).open() for file in files]}
+    return Tables(OURS, args.threads, store).open(), peers
+
+
+def open_parquet(args: argparse.Namespace) -> tuple[Database, Peers]:
+    limit_threads(args.threads)
+    files = parquet_files(args.suite, args.scale)
+    names = ("DuckDB", "Polars") if args.suite == "tpch" else ("DuckDB",)
+    peers = {name: [Tables(name.lower(), args.threads, files=files).open()] for name in names}
+    return Tables(OURS, args.threads, files=files).open(), peers
+
+
+def polars_difference(answer: pa.Table, reference: pa.Table) -> str | None:
+    schema = answers.common_types(reference.schema, exact_decimals=False)
+    got, want = (answers.checksum(table, schema, ordered=False) for table in (answer, reference))
+    wrong = answers.difference(got, want, POLARS_TOLERANCE)
+    return wrong and f"in Polars: {wrong}"
+
+
+def measure(ours: Database, peers: Peers, suite: str, query: Query, runs: int) -> Outcome:
     start = time.perf_counter()
-    missing = [name for name in TABLES[suite] if name in words - present]
-    for name in missing:
-        file = folder / f"{name}.parquet"
-        location = file.as_posix().replace("'", "''")
-        con.sql("begin")
-        con.sql(create_table(name, TABLES[suite][name], pq.read_schema(file)))
-        con.sql(f"copy {name} from '{location}' format as parquet")
-        con.sql("commit")
-    print(f"loaded {len(missing)} tables in {time.perf_counter() - start:.1f} s")
-
-
-def measure(
-    con: slicehouse.Connection, peers: list[duckdb.DuckDBPyConnection], suite: str, query: Query, runs: int
-) -> Outcome:
-    def ours(sql: str) -> object:
-        return con.sql(sql).to_arrow()
-
-    def theirs(peer: duckdb.DuckDBPyConnection, sql: str) -> object:
-        return peer.sql(sql).to_arrow_table()
-
-    start = time.perf_counter()
-    rows = con.sql(query.redshift).fetchall()
+    rows = ours.con.sql(query.redshift).fetchall()
     first = (time.perf_counter() - start) * 1000
-    problem = difference(peers[0], suite, query, list(rows))
-    engines = [partial(ours, query.redshift), *(partial(theirs, peer, query.duckdb) for peer in peers)]
-    for warm_up in engines[1:]:
-        warm_up()
-    rounds = [[milliseconds(engine) for engine in engines] for _ in range(runs)]
-    our_time, *peer_times = map(statistics.median, zip(*rounds, strict=True))
-    return Outcome(query.name, len(rows), first, our_time, min(peer_times), problem)
+    problem = difference(peers["DuckDB"][0].con, suite, query, list(rows))
+    texts = {"DuckDB": query.duckdb, "Polars": query.polars}
+    theirs = [(peer, partial(database.ask, texts[peer])) for peer in peers for database in peers[peer]]
+    answered = {peer: ask() for peer, ask in theirs}
+    if "Polars" in answered:
+        problem = problem or polars_difference(answered["Polars"], answered["DuckDB"])
+    engines = [(OURS, partial(ours.ask, query.redshift)), *theirs]
+    rounds = [[milliseconds(ask) for _, ask in engines] for _ in range(runs)]
+    best: dict[str, float] = {}
+    for (name, _), times in zip(engines, zip(*rounds, strict=True), strict=True):
+        best[name] = min(best.get(name, math.inf), statistics.median(times))
+    return Outcome(query.name, len(rows), first, best.pop(OURS), best, problem)
 
 
 def summarize(outcomes: list[Outcome], errors: list[str]) -> None:
@@ -100,14 +125,19 @@ def summarize(outcomes: list[Outcome], errors: list[str]) -> None:
     for label, names in (("wrong", wrong), ("failed", errors)):
         if names:
             print(f"{label}: {','.join(names)}")
-    if right:
-        ours = statistics.geometric_mean(outcome.ours for outcome in right)
-        theirs = statistics.geometric_mean(outcome.duckdb for outcome in right)
-        print(f"geometric means: slicehouse {ours:.1f} ms, DuckDB {theirs:.1f} ms, {theirs / ours:.2f}x")
-        worst = sorted(right, key=lambda outcome: outcome.speedup)[:5]
-        print("lowest speedups:", ", ".join(f"{o.name} ({o.speedup:.2f}x)" for o in worst))
-        longest = max(right, key=lambda outcome: outcome.ours)
-        print(f"longest: {longest.name} ({longest.ours:.0f} ms)")
+    if not right:
+        return
+    ours = statistics.geometric_mean(outcome.ours for outcome in right)
+    for peer in right[0].peers:
+        theirs = statistics.geometric_mean(outcome.peers[peer] for outcome in right)
+        print(f"geometric means: slicehouse {ours:.1f} ms, {peer} {theirs:.1f} ms, {theirs / ours:.2f}x")
+        worst = sorted((outcome.speedup(peer), outcome.name) for outcome in right)[:5]
+        print("lowest speedups:", ", ".join(f"{name} ({speedup:.2f}x)" for speedup, name in worst))
+    longest = max(right, key=lambda outcome: outcome.ours)
+    print(f"longest: {longest.name} ({longest.ours:.0f} ms)")
+
+
+PLACES = {"hot": open_hot, "parquet": open_parquet}
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -117,12 +147,15 @@ def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("suite", choices=TABLES)
     parser.add_argument("--scale", type=float, default=1, help="scale factor (default 1)")
+    parser.add_argument("--place", choices=PLACES, default="hot", help="where the tables are (default hot)")
     parser.add_argument("--queries", type=names, help="run only these, as in 1,5,14a")
     parser.add_argument("--skip", type=names, default=set(), help="leave these out")
     parser.add_argument("--runs", type=count, default=3, help="warm runs of each query (default 3)")
-    parser.add_argument("--threads", type=count, default=os.cpu_count(), help="threads for each engine")
+    parser.add_argument("--threads", type=count, default=usable_cores(), help="threads for each engine")
     parser.add_argument("--explain", action="store_true", help="print each query and its plan")
-    parser.add_argument("--warehouse", help="keep the tables here between runs of one suite and scale")
+    parser.add_argument(
+        "--reuse-hot", action="store_true", help="keep a warehouse that an earlier build loaded"
+    )
     args = parser.parse_args()
     if args.scale <= 0:
         parser.error("--scale must be positive")
@@ -143,29 +176,20 @@ def main() -> int:
     if not queries:
         sys.exit("no such query")
     outcomes, errors = [], []
-    with ExitStack() as stack:
-        files = [duckdb_file(args.suite, args.scale, sort=sort) for sort in (False, True)]
-        peers = [
-            stack.enter_context(duckdb.connect(file, read_only=True, config={"threads": args.threads}))
-            for file in files
-        ]
-        location = [args.warehouse] if args.warehouse else []
-        con = stack.enter_context(slicehouse.connect(*location, threads=args.threads))
-        con.sql("set enable_result_cache_for_session to off")
-        load(con, args.suite, args.scale, queries)
-        print("query   rows  first ms slicehouse    DuckDB  speedup", flush=True)
+    ours, peers = PLACES[args.place](args)
+    print("query   rows  first ms slicehouse" + "".join(f" {peer:>9}  speedup" for peer in peers), flush=True)
+    with ours.con:
         for query in queries:
             try:
                 if args.explain:
                     print(query.redshift)
-                    print(con.explain(query.redshift), flush=True)
-                outcomes.append(measure(con, peers, args.suite, query, args.runs))
+                    print(ours.con.explain(query.redshift), flush=True)
+                outcomes.append(measure(ours, peers, args.suite, query, args.runs))
                 print(outcomes[-1], flush=True)
             except (slicehouse.Error, duckdb.Error) as error:
                 errors.append(query.name)
                 source = "DuckDB " if isinstance(error, duckdb.Error) else ""
-                message = " ".join(str(error).split())
-                print(f"{query.name:>5} FAILED {source}{type(error).__name__}: {message:.300}", flush=True)
+                print(f"{query.name:>5} FAILED {source}{describe(error)}", flush=True)
     summarize(outcomes, errors)
     return int(bool(errors) or any(outcome.problem for outcome in outcomes))
 

@@ -12,6 +12,7 @@ from typing import Any
 
 import duckdb
 
+from benchmarks.answers import is_ordered
 from benchmarks.tpc_queries import Query
 
 Row = Sequence[Any]
@@ -58,17 +59,12 @@ def _same_row(got: Row, want: Row) -> bool:
     return len(got) == len(want) and all(map(_same_value, got, want))
 
 
-def _is_ordered(sql: str) -> bool:
-    _, found, tail = sql.lower().rpartition("order by")
-    return bool(found) and tail.count("(") == tail.count(")")
-
-
 def _ties(db: duckdb.DuckDBPyConnection, sql: str, width: int) -> Iterator[list[Row]]:
     """Cut the unlimited answer into runs of rows that its ORDER BY does not tell apart.
 
     With ties broken first one way and then the other, a run ends where both orders have met the same rows.
     """
-    if not _is_ordered(sql):
+    if not is_ordered(sql):
         yield list(db.execute(sql).fetchall())
         return
     forward, backward = (

@@ -61,6 +61,10 @@ class Query:
     def duckdb(self) -> str:
         return DATE_ARITHMETIC.sub(r"\g<date> \g<sign> interval \g<count> \g<part>", self.text)
 
+    @property
+    def polars(self) -> str:
+        return DATE_ARITHMETIC.sub(r"\g<date> \g<sign> interval '\g<count> \g<part>'", self.text)
+
 
 def _tidy(text: str) -> str:
     return re.sub(r"--.*", "", text).replace("\r", "").strip().rstrip(";").rstrip()

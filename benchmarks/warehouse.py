@@ -9,10 +9,14 @@ from benchmarks.scenarios import Scenario
 BUCKET = "s3://telecom"
 
 
-def connect(dataset: Dataset, threads: int | None = None, path: Path | None = None) -> slicehouse.Connection:
-    con = slicehouse.connect(path, threads=threads, mounts={BUCKET: dataset.folder})
+def connect_uncached(path: Path | None, **options: object) -> slicehouse.Connection:
+    con = slicehouse.connect(path, **options)
     con.sql("set enable_result_cache_for_session to off")
     return con
+
+
+def connect(dataset: Dataset, threads: int | None = None, path: Path | None = None) -> slicehouse.Connection:
+    return connect_uncached(path, threads=threads, mounts={BUCKET: dataset.folder})
 
 
 def setup(dataset: Dataset) -> list[str]:

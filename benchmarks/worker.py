@@ -24,7 +24,7 @@ class Worker:
     def __init__(self, setup: Setup) -> None:
         self._setup = setup
         context = multiprocessing.get_context("spawn")
-        self._process = ProcessPoolExecutor(1, context, _limit_threads, (setup.threads,))
+        self._process = ProcessPoolExecutor(1, context, limit_threads, (setup.threads,))
 
     def load(self, sort_key: str | None) -> None:
         """Fill the setup's store with a hot `calls` table."""
@@ -54,7 +54,7 @@ class Worker:
         self._process.shutdown()
 
 
-def _limit_threads(threads: int) -> None:
+def limit_threads(threads: int) -> None:
     # Polars and DataFusion size their pools from these.
     os.environ["POLARS_MAX_THREADS"] = os.environ["TOKIO_WORKER_THREADS"] = str(threads)
 

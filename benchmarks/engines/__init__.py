@@ -1,7 +1,7 @@
 """The engines under test. Each is imported only in the process that runs it."""
 
 import importlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from types import ModuleType
 from typing import Protocol
@@ -30,6 +30,24 @@ class Setup:
     store: Path | None = None
 
 
+class Database(Protocol):
+    def ask(self, sql: str) -> pa.Table:
+        """Plan and run a statement. Nothing but metadata may be kept from a file between runs."""
+
+
+@dataclass(frozen=True)
+class Tables:
+    """What an engine's `Database` is made from: a store of hot tables, or Parquet files by table name."""
+
+    engine: str
+    threads: int
+    store: Path | None = None
+    files: dict[str, Path] = field(default_factory=dict)
+
+    def open(self) -> Database:
+        return module(self.engine).Database(self)
+
+
 def module(engine: str) -> ModuleType:
-    """Return the module with the engine's `Runner`, and its `load` if it has hot tables."""
+    """Return the module with the engine's `Runner` and `Database`, and its `load` if it has hot tables."""
     return importlib.import_module(f"{__name__}.{engine}")

@@ -3,8 +3,8 @@
 import pyarrow as pa
 
 from benchmarks import warehouse
-from benchmarks.engines import Setup
-from benchmarks.scenarios import Scenario
+from benchmarks.engines import Setup, Tables
+from benchmarks.scenarios import Scenario, quote
 
 
 def load(setup: Setup, sort_key: str | None) -> None:
@@ -22,3 +22,16 @@ class Runner:
 
     def run(self, scenario: Scenario) -> pa.Table:
         return self._con.sql(warehouse.query(scenario, hot=self._hot)).to_arrow()
+
+
+class Database:
+    def __init__(self, tables: Tables) -> None:
+        self.con = warehouse.connect_uncached(tables.store, threads=tables.threads)
+        if tables.files:
+            self.con.sql("create external schema lake from data catalog database 'lake' iam_role default")
+        for name, file in tables.files.items():
+            self.con.sql(f"create external table lake.{name} stored as parquet location {quote(file)}")
+            self.con.sql(f"create view {name} as select * from lake.{name} with no schema binding")
+
+    def ask(self, sql: str) -> pa.Table:
+        return self.con.sql(sql).to_arrow()
