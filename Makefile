@@ -12,7 +12,7 @@ export PATH := $(VENV)/bin:$(PATH)
 # maturin refuses to choose between a virtual environment and an active conda one.
 unexport CONDA_PREFIX
 
-.PHONY: demo test bench lint build
+.PHONY: demo test bench notebooks lint build
 .NOTPARALLEL:
 
 demo: build
@@ -25,6 +25,9 @@ test: .venv/test.installed build
 bench: .venv/bench.installed build
 	$(BIN)/python -m benchmarks.offload $(ARGS)
 	$(BIN)/python -m benchmarks.keys
+
+notebooks: .venv/test.installed build
+	$(BIN)/python notebooks/refresh.py $(ARGS)
 
 lint: .venv/lint.installed build
 	cargo fmt --check
