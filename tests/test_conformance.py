@@ -1,6 +1,7 @@
-"""Runs conformance.jsonl: setup statements, one statement, and its rows as text or an error.
+"""Runs conformance.jsonl and lake/cases.jsonl: setup statements, one statement, and its rows or error.
 
-Expected values are model-derived from Redshift's documentation, not taken from a live cluster.
+`{dir}` is the folder of the cases. Expected values are model-derived from Redshift's documentation or from
+the files in lake/, not taken from a live cluster.
 """
 
 import datetime
@@ -13,8 +14,15 @@ import pytest
 
 import slicehouse
 
-LINES = Path(__file__).with_name("conformance.jsonl").read_text(encoding="utf-8").splitlines()
-CASES = [json.loads(line) for line in LINES]
+
+def read_cases(name: str) -> list[dict[str, Any]]:
+    file = Path(__file__).parent / name
+    folder = json.dumps(str(file.parent).replace("'", "''"))[1:-1]
+    lines = file.read_text(encoding="utf-8").replace("{dir}", folder).splitlines()
+    return [json.loads(line) for line in lines]
+
+
+CASES = read_cases("conformance.jsonl") + read_cases("lake/cases.jsonl")
 
 
 def read_like(got: Any, text: str | None) -> Any:

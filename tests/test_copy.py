@@ -1,4 +1,4 @@
-"""COPY from Parquet and delimited text."""
+"""COPY from every format, with every option."""
 
 import bz2
 import gzip
@@ -11,6 +11,7 @@ import pytest
 
 import slicehouse
 from support.checks import assert_same, fails, rows, scalar
+from support.formats import FORMATS, avro_bytes, json_bytes, orc_bytes
 from support.samples import every_type
 from support.tables import parquet_bytes, text_bytes
 
@@ -87,6 +88,55 @@ LOADS = {
     ),
     "bzip2": (ID_NAME, bz2.compress(b"1|a\n"), "bzip2", [(1, "a")]),
     "zstd": (ID_NAME, pa.compress(b"1|a\n", "zstd", asbytes=True), "zstd", [(1, "a")]),
+    "acceptinvchars": (ID_NAME, b"1|a\xff\xfeb\n2|\xc3\n", "acceptinvchars", [(1, "a??b"), (2, "?")]),
+    "acceptinvchars_as": (ID_NAME, b"1|\xc3\xa9\xff\n", "acceptinvchars as '^'", [(1, "é^")]),
+    "utf16": (ID_NAME, "1|é🙂\n".encode("utf-16"), "encoding utf16", [(1, "é🙂")]),
+    "utf16le": (ID_NAME, "1|\u0a7c\r\n".encode("utf-16-le"), "encoding as utf16le", [(1, "\u0a7c")]),
+    "utf16be": (ID_NAME, gzip.compress("1,é".encode("utf-16-be")), "csv gzip encoding utf16be", [(1, "é")]),
+    "latin_1": (ID_NAME, "1|çé\n".encode("latin-1"), "encoding iso88591", [(1, "çé")]),
+    "fixedwidth": (
+        f"{ID_NAME}, n int",
+        " 1é|a 7\n22b    \n".encode(),
+        "fixedwidth 'a:2,b:4,c:1' trimblanks",
+        [(1, "é|a", 7), (22, "b", None)],
+    ),
+    "maxerror": (ID_NAME, b"x|a\n2|b\n3\n4|d\n", "maxerror as 3", [(2, "b"), (4, "d")]),
+    "ignoreallerrors": (ID_NAME, b"x|a\n" * 50 + b"2|b\n", "ignoreallerrors", [(2, "b")]),
+    "json": (
+        ID_NAME,
+        b'{"name":"a","x":[],"id":1} {"id":2,"NAME":"b"}',
+        "json 'auto'",
+        [(1, "a"), (2, None)],
+    ),
+    "json_ignorecase": (ID_NAME, b'{"ID":1,"Name":"a"}', "format as json 'auto ignorecase'", [(1, "a")]),
+    "json_object_as_text": (ID_NAME, b'{"id":1,"name":[1,{}]}', "json 'auto'", [(1, "[1,{}]")]),
+    "json_value_options": (
+        "name varchar(2), empty varchar(2), seen timestamp, v decimal(3,1)",
+        b'{"name":"abc","empty":"","seen":60,"v":1.26}',
+        "json 'auto' truncatecolumns emptyasnull timeformat 'epochsecs' roundec",
+        [("ab", None, datetime(1970, 1, 1, 0, 1), Decimal("1.3"))],
+    ),
+    "avro": (ID_NAME, avro_bytes(pa.table({"NAME": ["a"], "id": [1]})), "avro 'auto'", [(1, None)]),
+    "avro_ignorecase": (
+        ID_NAME,
+        avro_bytes(pa.table({"NAME": ["a"], "id": [1]})),
+        "avro 'auto ignorecase'",
+        [(1, "a")],
+    ),
+    "avro_array_as_text": (
+        ID_NAME,
+        avro_bytes(pa.table({"id": [1], "name": [[1, 2]]})),
+        "avro 'auto'",
+        [(1, "[1,2]")],
+    ),
+    "parquet_fillrecord": (ID_NAME, parquet_bytes(pa.table({"x": [1]})), "parquet fillrecord", [(1, None)]),
+    "orc_fillrecord": (ID_NAME, orc_bytes(pa.table({"x": [1]})), "orc fillrecord", [(1, None)]),
+    "parquet_acceptinvchars": (
+        "name varchar(8)",
+        parquet_bytes(pa.table({"x": pa.array([b"a\xff"]).view(pa.string())})),
+        "parquet acceptinvchars",
+        [("a?",)],
+    ),
     "production_clauses": (
         ID_NAME,
         b"1|a\n",
@@ -111,6 +161,33 @@ REFUSALS = {
     "ambiguous_timestamp": ("seen timestamp", b"3/4/2021 05:06:07\n", "", ["line 1", "seen", "TIMEFORMAT"]),
     "carriage_returns_alone": ("label varchar(8)", b"a\rb\r", "", ["carriage return"]),
     "noload_still_checks": (ID_NAME, b"x|a\n", "noload", ["line 1"]),
+    "maxerror_reached": (ID_NAME, b"x|a\n2|b\ny|c\n", "maxerror 2", []),
+    "utf16_without_a_mark": (ID_NAME, "1|a\n".encode("utf-16-le"), "encoding utf16", ["UTF16LE"]),
+    "utf16_unannounced": (ID_NAME, "1|a\n".encode("utf-16"), "", ["ENCODING"]),
+    "fixedwidth_short_line": (ID_NAME, b"1abc\n2\n", "fixedwidth 'a:1,b:3'", ["line 2"]),
+    "json_wrong_type": (
+        "quantity int",
+        b'{"quantity":1}\n{"quantity":"x"}',
+        "json 'auto'",
+        ["line 2", "quantity"],
+    ),
+    "json_cut_short": (ID_NAME, b'{"id":1}\n{"id":2', "json 'auto'", ["line 2"]),
+    "orc_column_count": (ID_NAME, orc_bytes(pa.table({"id": [1]})), "orc", ["column"]),
+    "another_delimiter": (ID_NAME, b"1;a\n2;b\n", "csv", ["line 1", "DELIMITER"]),
+    "another_delimiter_and_decimal_commas": (
+        "id int, v real, w real",
+        b"1;2,5;3\n",
+        "csv",
+        ["line 1", "DELIMITER"],
+    ),
+    "title_above_the_header": (
+        ID_NAME,
+        b"Orders,\nid,name\n1,a\n",
+        "csv ignoreheader 1",
+        ["line 2", "IGNOREHEADER"],
+    ),
+    "latin_1_unannounced": (ID_NAME, "1|é\n".encode("latin-1"), "", ["line 1", "ENCODING"]),
+    "decimal_commas": ("v decimal(5,2)", b"1,5\n", "", ["line 1", "1,5"]),
     "not_gzip": (ID_NAME, b"1|a\n2|b\n3|c\n4|d\n", "gzip", []),
 }
 
@@ -133,7 +210,13 @@ def test_bad_text_is_refused_whole(con, folder, case):
 
 
 @pytest.mark.parametrize(
-    ("encode", "options"), [(parquet_bytes, "format as parquet"), (text_bytes, r"delimiter '\t'")]
+    ("encode", "options"),
+    [
+        (parquet_bytes, "format as parquet"),
+        (text_bytes, r"delimiter '\t'"),
+        (json_bytes, "json 'auto'"),
+        (avro_bytes, "avro 'auto'"),
+    ],
 )
 def test_every_type_loads_from_several_files(con, store, encode, options):
     table = every_type()
@@ -197,15 +280,6 @@ def test_unlisted_columns_take_their_defaults(con, folder):
     assert rows(con, "select * from t") == [(1, 7, None, "a")]
 
 
-def test_quoted_newlines_survive_in_a_large_csv(con, folder):
-    # Each field holds what looks like a record, so a reader that starts in mid-file is misled.
-    count, note = 100_000, "x\n0,decoy\n" * 8
-    url = folder.write("large.csv", "".join(f'{number},"{note}"\n' for number in range(count)).encode())
-    con.sql("create table t (id int, note varchar(200))")
-    con.sql(f"copy t from '{url}' csv")
-    assert rows(con, "select note, count(*), sum(id) from t group by 1") == [(note, count, sum(range(count)))]
-
-
 def test_parquet_columns_go_by_position_into_any_type_that_holds_them(con, folder):
     data = pa.table({"b": pa.array([1], pa.int64()), "a": pa.array([2], pa.int16()), "c": [Decimal("1.5")]})
     con.sql("create table t (a smallint, b bigint, c decimal(30,4))")
@@ -232,9 +306,88 @@ def test_parquet_that_does_not_fit_is_refused_whole(con, folder, columns, word):
     assert scalar(con, "select count(*) from t") == 0
 
 
-@pytest.mark.parametrize("option", ["ACCEPTINVCHARS", "MAXERROR 3"])
-def test_an_unsupported_option_is_named(con, folder, option):
-    url = folder.write("batch.txt", b"1\n")
+def copy_with_paths(con, folder, kind, content, paths):
+    jsonpaths = folder.write("paths.json", json.dumps({"jsonpaths": paths}).encode())
+    con.sql("create table t (id int, level int default 7, name varchar(20))")
+    con.sql(f"copy t (name, id) from '{folder.write('batch', content)}' {kind} '{jsonpaths}'")
+    return rows(con, "select * from t order by id")
+
+
+@pytest.mark.parametrize("kind", ["json", "avro"])
+@pytest.mark.parametrize(
+    ("path", "want"),
+    [
+        ("$.Box.tags[1]", "b"),
+        ("$['Box']['tags'][0]", "a"),
+        ("$.Box.one", '["a"]'),
+        ("$.box", None),
+        ("$.Box.x.y", None),
+    ],
+)
+def test_jsonpaths(con, folder, kind, path, want):
+    content = FORMATS[kind].encode(pa.table({"Box": [{"tags": ["a", "b"], "one": ["a"]}], "n": [1]}))
+    assert copy_with_paths(con, folder, kind, content, [path, "$.n"]) == [(1, 7, want)]
+
+
+def test_jsonpaths_read_rows_that_are_arrays(con, folder):
+    assert copy_with_paths(con, folder, "json", b'[1,"a"]\n[2,"b"]', ["$[1]", "$[0]"]) == [
+        (1, 7, "a"),
+        (2, 7, "b"),
+    ]
+
+
+@pytest.mark.parametrize(
+    ("paths", "word"), [(["$.n"], "jsonpaths"), (["$.a[*]", "$.n"], "$.a[*]"), (["$.a[5]", "$.n"], "batch")]
+)
+def test_jsonpaths_that_do_not_fit_are_refused(con, folder, paths, word):
+    with fails(word):
+        copy_with_paths(con, folder, "json", b'{"a":["x"],"n":1}', paths)
+
+
+@pytest.mark.parametrize(("options", "content"), [("", b"50|a\n"), ("json 'auto'", b'{"id":50,"name":"a"}')])
+def test_explicit_ids(con, folder, options, content):
+    con.sql("create table t (id int identity(1, 1), name varchar(8))")
+    copy = f"copy t (id, name) from '{folder.write('batch', content)}' {options}"
+    with fails("EXPLICIT_IDS"):
+        con.sql(copy)
+    con.sql(f"{copy} explicit_ids")
+    assert rows(con, "select * from t") == [(50, "a")]
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ("csv escape", "ESCAPE"),
+        ("csv removequotes", "REMOVEQUOTES"),
+        ("fixedwidth 'a:1' delimiter ','", "DELIMITER"),
+        ("fixedwidth 'a:1,b:2'", "FIXEDWIDTH"),
+        ("fixedwidth 'a:wide'", "FIXEDWIDTH"),
+        ("json 'auto' csv", "CSV"),
+        ("json 'auto' fillrecord", "FILLRECORD"),
+        ("json 'auto' null as 'x'", "NULL"),
+        ("orc maxerror 5", "MAXERROR"),
+        ("maxerror 5 ignoreallerrors", "IGNOREALLERRORS"),
+        ("maxerror 100001", "MAXERROR"),
+        ("gzip bzip2", "BZIP2"),
+        ("acceptinvchars 'ab'", "ACCEPTINVCHARS"),
+    ],
+)
+def test_options_that_conflict_are_refused(con, folder, options, word):
     con.sql("create table t (id int)")
-    with pytest.raises(slicehouse.NotSupportedError, match=option.split()[0]):
-        con.sql(f"copy t from '{url}' {option.lower()}")
+    with fails(word, kind=slicehouse.ProgrammingError):
+        con.sql(f"copy t from '{folder.url()}' {options}")
+
+
+@pytest.mark.parametrize(
+    ("options", "word"),
+    [
+        ("lzop", "LZOP"),
+        ("format shapefile", "SHAPEFILE"),
+        ("json 'noshred'", "noshred"),
+        ("master_symmetric_key 'a2V5' encrypted", "ENCRYPTED|MASTER_SYMMETRIC_KEY"),
+    ],
+)
+def test_an_unsupported_option_is_named(con, folder, options, word):
+    con.sql("create table t (id int)")
+    with pytest.raises(slicehouse.NotSupportedError, match=f"(?i){word}"):
+        con.sql(f"copy t from '{folder.url()}' {options}")

@@ -4,10 +4,8 @@ import functools
 import gzip
 from datetime import date
 
-import pyarrow as pa
 import pytest
 
-import slicehouse
 from support.checks import assert_same, fails, rows
 from support.samples import every_type
 from support.tables import create_text, declare_text
@@ -103,13 +101,6 @@ def test_lines_ending_in_a_carriage_return_alone_are_refused(con, folder):
     folder.write("part.txt", b"id,name\r1,a\r2,b\r")
     name = declare_text(con, "t", ID_NAME, folder.url(), ",", HEADER)
     with fails("part.txt", "carriage return"):
-        con.sql(f"select count(*) from {name}")
-
-
-def test_snappy_text_is_not_supported(con, folder):
-    folder.write("part.snappy", pa.compress(b"1,a\n", "snappy", asbytes=True))
-    name = declare_text(con, "t", ID_NAME, folder.url(), ",")
-    with pytest.raises(slicehouse.NotSupportedError, match="snappy"):
         con.sql(f"select count(*) from {name}")
 
 

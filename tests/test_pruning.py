@@ -5,8 +5,8 @@ import random
 
 import pytest
 
-from support.checks import rows, scalar
-from support.tables import Table, create, create_hot, create_parquet, parquet_bytes
+from support.checks import assert_same, rows, scalar
+from support.tables import Table, create, create_hot, create_parquet, declare_parquet, parquet_bytes
 
 GROUP = 1000
 EVENTS = Table.of(
@@ -109,3 +109,50 @@ def test_zone_maps_prune_hot_blocks(con, attributes):
     result = con.sql("select count(*), min(id) from t where id between 200000 and 200009")
     assert result.fetchall() == [(10, 200_000)]
     assert 10 <= result.stats.hot_scanned_rows < 100_000
+
+
+@pytest.mark.parametrize(
+    ("condition", "ids"),
+    [
+        ("id = 4321", [4321]),
+        ("id between 999 and 1000", [999, 1000]),
+        ("label = 'k12000'", [12000]),
+        ("id in (5, 17000)", [5, 17000]),
+        ("late = 1 and id % 1000 = 1", [19001]),
+    ],
+)
+def test_the_page_index_prunes_within_a_row_group(con, store, condition, ids):
+    options = {"write_page_index": True, "max_rows_per_page": 700}
+    result = con.sql(f"select * from {create_parquet(con, store, EVENTS, **options)} where {condition}")
+    assert_same(result.to_arrow(), EVENTS.data.take(ids))
+    # Rows are read in blocks of 4,096.
+    assert result.stats.s3_scanned_rows <= 2 * 4096
+
+
+@pytest.mark.parametrize("stored", ["int", "bigint"])
+@pytest.mark.parametrize(
+    ("condition", "ids"),
+    [
+        ("id = 8642", [8642]),
+        ("id = 8643", []),
+        ("id in (2, 3, 30000)", [2, 30000]),
+    ],
+)
+def test_bloom_filters_prune_row_groups_whose_ranges_overlap(con, store, stored, condition, ids):
+    evens = random.Random(0).sample(range(0, 40 * GROUP, 2), 20 * GROUP)
+    table = Table.of("t", id=(stored, evens))
+    filters = {"id": {"ndv": GROUP, "fpp": 0.001}}
+    store.write("t/part", parquet_bytes(table.data, row_group_size=GROUP, bloom_filter_options=filters))
+    name = declare_parquet(con, "t", "id bigint", store.url("t/"))
+    result = con.sql(f"select id from {name} where {condition} order by id")
+    assert [found for (found,) in result.fetchall()] == ids
+    assert result.stats.s3_scanned_rows <= (len(ids) + 1) * GROUP
+
+
+@pytest.mark.parametrize(
+    ("declared", "stored", "asked"), [("varchar(8)", "b  ", "'b'"), ("double precision", -0.0, "0")]
+)
+def test_bloom_filters_allow_for_equal_values_with_other_bytes(con, folder, declared, stored, asked):
+    table = Table.of("t", k=(declared, [stored]))
+    name = create_parquet(con, folder, table, bloom_filter_options={"k": {"ndv": 100}})
+    assert scalar(con, f"select count(*) from {name} where k = {asked}") == 1

@@ -84,26 +84,30 @@ def create_hot(con, table, attributes="", loads=1):
     return table.name
 
 
-def declare_parquet(con, name, columns, location):
-    return _declare(con, name, f"({columns}) stored as parquet location '{location}'")
-
-
-def declare_text(con, name, columns, location, delimiter="\\t", properties=None):
-    row_format = f"row format delimited fields terminated by '{delimiter}'" if delimiter else ""
-    definition = f"({columns}) {row_format} stored as textfile location '{location}'"
-    if properties:
-        pairs = ", ".join(f"'{key}'='{value}'" for key, value in properties.items())
-        definition += f" table properties ({pairs})"
-    return _declare(con, name, definition)
-
-
-def _declare(con, name, definition):
+def create_lake(con):
     con.sql(
         "create external schema if not exists lake from data catalog database 'lake' "
         "iam_role default create external database if not exists"
     )
-    con.sql(f"create external table lake.{name} {definition}")
+
+
+def declare(con, name, columns, clauses, location, properties=None):
+    create_lake(con)
+    sql = f"create external table lake.{name} ({columns}) {clauses} location '{location}'"
+    if properties:
+        pairs = ", ".join(f"'{key}'='{value}'" for key, value in properties.items())
+        sql += f" table properties ({pairs})"
+    con.sql(sql)
     return f"lake.{name}"
+
+
+def declare_parquet(con, name, columns, location):
+    return declare(con, name, columns, "stored as parquet", location)
+
+
+def declare_text(con, name, columns, location, delimiter="\\t", properties=None):
+    row_format = f"row format delimited fields terminated by '{delimiter}'" if delimiter else ""
+    return declare(con, name, columns, f"{row_format} stored as textfile", location, properties)
 
 
 def create_parquet(con, store, table, files=1, **options):
