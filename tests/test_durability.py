@@ -1,13 +1,14 @@
-"""A warehouse folder across reopening, other readers, failed loads and damage."""
+"""A warehouse folder across reopening, other connections, failed loads, damage and other formats."""
 
+import contextlib
 import random
-import subprocess
-import sys
+import sqlite3
 
 import pytest
 
 import slicehouse
 from support.checks import assert_same, fails, rows, scalar
+from support.processes import segment_files
 from support.tables import Table, create_hot, create_parquet, insert, parquet_bytes, text_bytes
 
 ROWS = 60_000
@@ -26,15 +27,6 @@ def warehouse(tmp_path):
         con.sql("create table notes (id int)")
         con.sql("insert into notes values (1), (2)")
     return path
-
-
-def segment_files(warehouse):
-    return sorted(path for path in (warehouse / "segments").rglob("*") if path.is_file())
-
-
-def run_python(script, *arguments):
-    command = [sys.executable, "-c", f"import os, sys, slicehouse\n{script}", *map(str, arguments)]
-    return subprocess.run(command, stdout=subprocess.PIPE, text=True, check=True).stdout.strip()
 
 
 def test_a_reopened_warehouse_has_its_data_and_takes_more(warehouse):
@@ -75,28 +67,6 @@ def test_a_second_connection_sees_each_commit(warehouse):
         writer.sql("drop table readings")
         writer.sql("create table readings as select 5 as v")
         assert scalar(reader, "select sum(v) from readings") == 5
-
-
-def test_another_process_reads_while_the_writer_is_open(warehouse):
-    script = """
-with slicehouse.connect(sys.argv[1], read_only=True) as con:
-    print(con.sql("select sum(v) from readings").fetchall()[0][0])"""
-    with slicehouse.connect(warehouse) as con:
-        con.sql("insert into readings values (1)")
-        assert run_python(script, warehouse) == str(TOTAL + 1)
-
-
-def test_a_process_that_dies_keeps_only_what_it_committed(warehouse):
-    script = """
-con = slicehouse.connect(sys.argv[1])
-con.sql("insert into readings select v from readings")
-con.sql("begin")
-con.sql("insert into readings select v from readings")
-os._exit(0)"""
-    run_python(script, warehouse)
-    with slicehouse.connect(warehouse) as con:
-        con.sql("insert into readings values (1)")
-        assert scalar(con, "select sum(v) from readings") == 2 * TOTAL + 1
 
 
 @pytest.mark.parametrize(
@@ -166,9 +136,76 @@ DAMAGE = {
 
 
 @pytest.mark.parametrize("damage", DAMAGE)
-def test_a_damaged_segment_is_reported_by_table(warehouse, damage):
-    DAMAGE[damage](segment_files(warehouse)[0])
+def test_a_damaged_segment_is_reported_by_table_and_file(warehouse, damage):
+    segment = segment_files(warehouse)[0]
+    DAMAGE[damage](segment)
     with slicehouse.connect(warehouse) as con:
-        with fails("readings"):
-            con.sql("select v from readings").to_arrow()
+        for statement in (
+            "select v from readings",
+            "update readings set v = v + 1",
+            "alter table readings alter sortkey (v)",
+        ):
+            with fails("readings", segment.name, kind=slicehouse.OperationalError):
+                con.sql(statement)
         assert scalar(con, "select sum(id) from notes") == 3
+        con.sql("drop table readings")
+    assert segment_files(warehouse) == []
+
+
+def test_no_flipped_bit_changes_an_answer(warehouse):
+    segment = segment_files(warehouse)[0]
+    sound = segment.read_bytes()
+    for position in [*range(12), *range(12, len(sound), 9973), *range(len(sound) - 900, len(sound), 13)]:
+        segment.write_bytes(sound[:position] + bytes([sound[position] ^ 4]) + sound[position + 1 :])
+        with slicehouse.connect(warehouse) as con:
+            try:
+                assert scalar(con, "select sum(v) from readings where v >= 0") == TOTAL
+            except slicehouse.OperationalError as error:
+                assert segment.name in str(error)
+
+
+def edit_catalog(warehouse, sql):
+    with contextlib.closing(sqlite3.connect(warehouse / "catalog.db")) as catalog:
+        catalog.executescript(sql)
+
+
+def test_a_damaged_inline_segment_is_reported_by_table(warehouse):
+    edit_catalog(warehouse, "update segments set inline = zeroblob(length(inline)) where inline is not null")
+    with slicehouse.connect(warehouse) as con:
+        with fails("notes", kind=slicehouse.OperationalError):
+            con.sql("select id from notes")
+        assert scalar(con, "select sum(v) from readings") == TOTAL
+
+
+def contents(warehouse):
+    """SQLite makes its two side files for any reader."""
+    files = [
+        path for path in warehouse.rglob("*") if path.is_file() and not path.name.endswith(("-wal", "-shm"))
+    ]
+    return {path: path.read_bytes() for path in files}
+
+
+NOT_OURS = {
+    "upgrade slicehouse": lambda warehouse: edit_catalog(warehouse, "pragma user_version = 999"),
+    "not a slicehouse catalog": lambda warehouse: edit_catalog(warehouse, "pragma application_id = 7"),
+    "catalog": lambda warehouse: (warehouse / "catalog.db").write_bytes(b"junk" * 5000),
+}
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+@pytest.mark.parametrize("message", NOT_OURS, ids=["newer", "foreign", "junk"])
+def test_an_unreadable_catalog_is_refused_and_nothing_is_touched(warehouse, message, read_only):
+    (warehouse / "segments" / f"{'0' * 32}.seg").write_bytes(b"a newer release may need this")
+    NOT_OURS[message](warehouse)
+    before = contents(warehouse)
+    with fails(warehouse.name, message):
+        slicehouse.connect(warehouse, read_only=read_only)
+    assert contents(warehouse) == before
+
+
+def test_segments_without_a_catalog_are_not_taken_for_leftovers(warehouse):
+    (warehouse / "catalog.db").unlink()
+    before = contents(warehouse)
+    with fails("catalog.db"):
+        slicehouse.connect(warehouse)
+    assert contents(warehouse) == before
