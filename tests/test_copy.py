@@ -162,7 +162,7 @@ REFUSALS = {
     "carriage_returns_alone": ("label varchar(8)", b"a\rb\r", "", ["carriage return"]),
     "noload_still_checks": (ID_NAME, b"x|a\n", "noload", ["line 1"]),
     "maxerror_reached": (ID_NAME, b"x|a\n2|b\ny|c\n", "maxerror 2", []),
-    "utf16_without_a_mark": (ID_NAME, "1|a\n".encode("utf-16-le"), "encoding utf16", ["UTF16LE"]),
+    "utf16_without_a_mark": (ID_NAME, "1|a\n".encode("utf-16-be"), "encoding utf16", ["UTF16BE"]),
     "utf16_unannounced": (ID_NAME, "1|a\n".encode("utf-16"), "", ["ENCODING"]),
     "fixedwidth_short_line": (ID_NAME, b"1abc\n2\n", "fixedwidth 'a:1,b:3'", ["line 2"]),
     "json_wrong_type": (

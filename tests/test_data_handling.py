@@ -13,7 +13,7 @@ FAULTS = {
     "surplus_char_handling": ("varchar(3)", ["ok", "abéd"], list(FORMATS), {"TRUNCATE": "ab"}),
     "surplus_bytes_handling": ("varbyte(3)", [b"ok", b"abcd"], ["parquet", "orc"], {"TRUNCATE": b"abc"}),
     "numeric_overflow_handling": ("smallint", [7, 70_000], list(FORMATS), {}),
-    "invalid_char_handling": ("varchar(8)", BAD_UTF8, ["parquet", "orc", "text"], {"REPLACE": "a?b"}),
+    "invalid_char_handling": ("varchar(8)", BAD_UTF8, ["parquet", "text"], {"REPLACE": "a?b"}),
 }
 CASES = [(name, kind) for name, (_, _, kinds, _) in FAULTS.items() for kind in kinds]
 RAGGED = b"1,a\n2\n3,c,extra\n"

@@ -150,7 +150,9 @@ def test_the_files_of_a_run_that_never_committed_are_ignored_and_then_removed(tm
     with slicehouse.connect(warehouse) as con:
         offload(con, folder, "where id < 2000")
     # The earlier warehouse with the later files is what a crash just before the commit leaves.
-    with slicehouse.connect(before) as con:
+    shutil.rmtree(warehouse)
+    before.rename(warehouse)
+    with slicehouse.connect(warehouse) as con:
         assert_whole(con, 2000)
         offload(con, folder, "where id < 1500")
         assert_whole(con, 1500)
@@ -191,6 +193,20 @@ def test_the_first_run_needs_an_empty_folder(con, folder, calls):
     with fails("empty", "theirs.parquet"):
         offload(con, folder)
     assert scalar(con, "select count(*) from calls") == COUNT
+
+
+def test_a_copy_of_a_warehouse_leaves_the_originals_files_alone(tmp_path, folder):
+    original, copy = tmp_path / "original", tmp_path / "copy"
+    with slicehouse.connect(original) as con:
+        create_hot(con, CALLS)
+        offload(con, folder, "where id < 1000")
+    shutil.copytree(original, copy)
+    for warehouse, bound in [(original, 2000), (copy, 1500)]:
+        with slicehouse.connect(warehouse) as con:
+            offload(con, folder, f"where id < {bound}")
+    for warehouse, bound in [(original, 2000), (copy, 1500)]:
+        with slicehouse.connect(warehouse) as con:
+            assert_whole(con, bound)
 
 
 @pytest.mark.parametrize("owner", ["another_warehouse", "a_dropped_table"])

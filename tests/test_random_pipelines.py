@@ -1,4 +1,4 @@
-"""Our pipelines, stock operators and DuckDB agree on random scans, filters, joins and aggregates."""
+"""Our pipelines, plain operators and DuckDB agree on random scans, filters, joins and aggregates."""
 
 import random
 
@@ -35,7 +35,7 @@ def test_every_way_of_running_a_query_agrees(seed, folder, duck):
             mixed = {table.name: names[rng.choice(SOURCES)][table.name] for table in tables}
             offloaded = names["hot"] | {"large": names[rng.choice(["parquet", "text"])]["large"]}
             setups = [
-                Setup(mixed, rng.choice(PUSHDOWN_MODES), stock_operators=True),
+                Setup(mixed, rng.choice(PUSHDOWN_MODES), plain_plans=True),
                 Setup(names["hot"]),
                 Setup(offloaded),
                 *(

@@ -27,7 +27,7 @@ def connect_for(seed):
 class Setup:
     names: dict
     pushdown: str = "full"
-    stock_operators: bool = False
+    plain_plans: bool = False
 
 
 def _draw(queries, duck):
@@ -44,8 +44,8 @@ def try_a_query(con, duck, queries, setups):
     """Describe the first setup under which we fail or disagree with DuckDB, or return None."""
     query, want = _draw(queries, duck)
     for setup in setups:
-        stock = f"set slicehouse_stock_operators to {'on' if setup.stock_operators else 'off'}"
-        con.sql(stock)
+        plain = f"set slicehouse_plain_plans to {'on' if setup.plain_plans else 'off'}"
+        con.sql(plain)
         set_pushdown(con, setup.pushdown)
         sql = for_slicehouse(query.sql, setup.names)
         try:
@@ -53,7 +53,7 @@ def try_a_query(con, duck, queries, setups):
         except slicehouse.Error as error:
             problem = f"{type(error).__name__}: {error}"
         if problem:
-            settings = f"{stock}; set spectrum_pushdown to '{setup.pushdown}';"
+            settings = f"{plain}; set spectrum_pushdown to '{setup.pushdown}';"
             return f"{problem}\n-- slicehouse\n{settings}\n{sql};\n-- DuckDB\n{for_duckdb(query.sql)};"
     return None
 

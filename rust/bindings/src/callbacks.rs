@@ -6,6 +6,7 @@ use std::sync::{Arc, OnceLock};
 use columnar::task::Watcher;
 use columnar::{Result, error};
 use pyo3::call::PyCallArgs;
+use pyo3::exceptions::PyKeyboardInterrupt;
 use pyo3::prelude::*;
 use warehouse::{CloudAccess, Credentials, Glue};
 
@@ -21,7 +22,13 @@ impl Service {
     {
         let ask = |py: Python| {
             let answer = self.0.bind(py).call_method1(method, arguments);
-            answer.and_then(|answer| answer.extract()).map_err(|cause| from_python(py, &cause))
+            answer.and_then(|answer| answer.extract()).map_err(|cause| {
+                if cause.is_instance_of::<PyKeyboardInterrupt>(py) {
+                    // SAFETY: it only marks the signal as pending again, so that it is raised when the statement has ended.
+                    unsafe { pyo3::ffi::PyErr_SetInterrupt() };
+                }
+                from_python(py, &cause)
+            })
         };
         Python::try_attach(ask).unwrap_or_else(|| Err(error!(Interface, "Python is shutting down")))
     }
@@ -69,6 +76,6 @@ pub fn watched<T: Send>(
     let outcome = py.detach(|| job(watcher));
     match raised.get() {
         Some(cause) => Err(cause.clone_ref(py)),
-        None => outcome.map_err(|cause| to_python(py, &cause)),
+        None => outcome.map_err(|cause| py.check_signals().err().unwrap_or_else(|| to_python(py, &cause))),
     }
 }

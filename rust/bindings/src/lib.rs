@@ -25,5 +25,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add("__version__", env!("CARGO_PKG_VERSION"))?;
     module.add_class::<session::Session>()?;
     module.add_class::<session::Stream>()?;
+    module.add_class::<session::Server>()?;
     module.add_class::<outcome::Outcome>()
 }

@@ -38,7 +38,9 @@ fn values<'py>(py: Python<'py>, array: &dyn Array, ty: SqlType) -> PyResult<Valu
             let decimal = py.import("decimal")?.getattr("Decimal")?;
             each(py, array.as_primitive::<Decimal128Type>(), |units| decimal.call1((format!("{units}E-{scale}"),)))
         }
-        SqlType::Unknown | SqlType::Char(_) | SqlType::Varchar(_) => each(py, array.as_string::<i32>(), Ok),
+        SqlType::Unknown | SqlType::Char(_) | SqlType::Varchar(_) | SqlType::SmallIntArray => {
+            each(py, array.as_string::<i32>(), Ok)
+        }
         SqlType::Varbyte(_) => each(py, array.as_binary::<i32>(), Ok),
         SqlType::Date => {
             each(py, array.as_primitive::<Date32Type>(), |days| Ok(in_range(date32_to_datetime(days))?.date()))

@@ -6,7 +6,7 @@ use columnar::Result;
 use parking_lot::Mutex;
 use pyo3::prelude::*;
 use pyo3_arrow::PyRecordBatchReader;
-use warehouse::{Arguments, Options, Parameter};
+use warehouse::{Arguments, Options, Parameter, Standing};
 
 use crate::callbacks::{Service, watched};
 use crate::errors::to_python;
@@ -22,7 +22,7 @@ fn once(parameters: Option<&[Parameter]>) -> Arguments<'_> {
 }
 
 #[pyclass(frozen, module = "slicehouse._native")]
-pub struct Session(warehouse::Session);
+pub struct Session(warehouse::Session, Options);
 
 #[pymethods]
 impl Session {
@@ -51,8 +51,10 @@ impl Session {
             mounts: mounts.into_iter().collect(),
             cloud: Arc::new(Service(aws)),
             glue: glue.map(|glue| Arc::new(Service(glue)) as _),
+            folders: None,
+            backend: None,
         };
-        detached(py, || warehouse::Session::open(options)).map(Self)
+        detached(py, || Ok(Self(warehouse::Session::open(options.clone())?, options)))
     }
 
     #[pyo3(signature = (sql, parameters, progress = None))]
@@ -75,13 +77,29 @@ impl Session {
         Ok(Stream { head: stream.head.clone(), rest: Mutex::new(Some(stream)) })
     }
 
+    #[expect(clippy::too_many_arguments, reason = "they are Python's arguments")]
+    fn serve(
+        &self,
+        py: Python,
+        host: String,
+        port: u16,
+        password: String,
+        tls: Option<(Vec<u8>, Vec<u8>)>,
+        folders: Vec<PathBuf>,
+        max_connections: usize,
+    ) -> PyResult<Server> {
+        let options = server::ServerOptions { host, port, password, tls, folders, max_connections };
+        let running = detached(py, || server::Server::start(&self.1, options))?;
+        Ok(Server { port: running.port(), running: Mutex::new(Some(running)) })
+    }
+
     fn cancel(&self) {
         self.0.cancel();
     }
 
     #[getter]
     fn in_transaction(&self, py: Python) -> PyResult<bool> {
-        detached(py, || self.0.in_transaction())
+        detached(py, || Ok(self.0.standing()? != Standing::Idle))
     }
 
     fn register(&self, py: Python, name: &str, data: PyRecordBatchReader) -> PyResult<()> {
@@ -119,5 +137,27 @@ impl Stream {
 
     fn close(&self, py: Python) {
         py.detach(|| drop(self.rest.lock().take()));
+    }
+}
+
+#[pyclass(frozen, module = "slicehouse._native")]
+pub struct Server {
+    #[pyo3(get)]
+    port: u16,
+    /// `None` once closed.
+    running: Mutex<Option<server::Server>>,
+}
+
+#[pymethods]
+impl Server {
+    fn close(&self, py: Python) {
+        py.detach(|| drop(self.running.lock().take()));
+    }
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        // Closing waits for clients, whose statements may be waiting for Python.
+        Python::try_attach(|py| self.close(py));
     }
 }

@@ -37,7 +37,7 @@ pub fn arrow_type(ty: SqlType) -> DataType {
         SqlType::Decimal(precision, scale) => DataType::Decimal128(precision, scale as i8),
         SqlType::Real => DataType::Float32,
         SqlType::Double => DataType::Float64,
-        SqlType::Unknown | SqlType::Char(_) | SqlType::Varchar(_) => DataType::Utf8,
+        SqlType::Unknown | SqlType::Char(_) | SqlType::Varchar(_) | SqlType::SmallIntArray => DataType::Utf8,
         SqlType::Varbyte(_) => DataType::Binary,
         SqlType::Date => DataType::Date32,
         SqlType::Time | SqlType::TimeTz => DataType::Time64(TimeUnit::Microsecond),

@@ -27,7 +27,7 @@ pub use interner::Interner;
 pub use process::PerProcess;
 pub use shape::Shape;
 pub use strings::{Strings, StringsBuilder, trim_blanks};
-pub use suggest::suggestion;
+pub use suggest::{near_spellings, suggestion};
 pub use types::{Field, Layout, SqlType};
 pub use value::{Value, float_order};
 pub use vector::{Batch, Dictionary, Vector};

@@ -39,6 +39,8 @@ pub enum SqlType {
     Timestamp,
     TimestampTz,
     Interval,
+    /// Only in PostgreSQL's catalog, for the columns of a key. It is held as its text, `{1,2}`.
+    SmallIntArray,
 }
 
 impl SqlType {
@@ -56,7 +58,7 @@ impl SqlType {
             Self::Decimal(precision, _) if precision > Self::NARROW_PRECISION => Layout::Wide,
             Self::Interval => Layout::Wide,
             Self::Real | Self::Double => Layout::Float,
-            Self::Unknown | Self::Char(_) | Self::Varchar(_) | Self::Varbyte(_) => Layout::Text,
+            Self::Unknown | Self::Char(_) | Self::Varchar(_) | Self::Varbyte(_) | Self::SmallIntArray => Layout::Text,
             _ => Layout::Int,
         }
     }
@@ -151,6 +153,7 @@ impl SqlType {
             Self::Char(_) => "bpchar",
             Self::Varchar(_) => "varchar",
             Self::Varbyte(_) => "varbyte",
+            Self::SmallIntArray => "_int2",
             Self::Time => "time",
             Self::TimeTz => "timetz",
             Self::Timestamp => "timestamp",
@@ -163,6 +166,7 @@ impl SqlType {
     pub fn name(self) -> &'static str {
         match self {
             Self::Unknown => "unknown",
+            Self::SmallIntArray => "smallint[]",
             Self::Boolean => "boolean",
             Self::SmallInt => "smallint",
             Self::Integer => "integer",

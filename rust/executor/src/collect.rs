@@ -13,7 +13,6 @@ use crate::pipeline::{Pipeline, Sink};
 /// Small batches are joined up to this many rows before they are kept.
 const KEPT_ROWS: usize = 1 << 16;
 pub(crate) const RESULT: &str = "its result; read that with stream(), or write it with UNLOAD or CREATE TABLE AS";
-pub(crate) const INTERMEDIATE: &str = "rows that it must hold all at once";
 
 /// Batches, each with the slice that it came from.
 pub(crate) type Kept<T> = Vec<(usize, T)>;

@@ -11,23 +11,14 @@ use crate::collect::RESULT;
 use crate::memory::{Budget, Reservation};
 use crate::pipeline::Sink;
 use crate::scan::TopBound;
+use crate::spill::Spool;
 use crate::{Memory, ScanReport, StepReport};
 
-/// Runs the operators that the pipelines lack.
-pub trait Fallback: Sync {
-    /// Whether to take this operator although the pipelines have it.
-    fn claims(&self, plan: &Plan) -> bool;
-
-    /// Runs the plan's top operator. The result has the plan's columns.
-    fn run(&self, plan: &Plan, inputs: Vec<Input>, workers: Workers) -> Result<Vec<Batch>>;
-}
-
-/// The rows of a plan, in memory.
+/// The rows of a plan that several others read.
 #[derive(Clone)]
-pub struct Input {
-    pub columns: Vec<Column>,
-    pub batches: Vec<Batch>,
-    pub(crate) _held: Option<Arc<Reservation>>,
+pub(crate) enum Shared {
+    InMemory { batches: Vec<Batch>, _held: Arc<Reservation> },
+    OnDisk(Spool),
 }
 
 pub struct Limits<'a> {
@@ -42,11 +33,11 @@ pub struct Executor<'a> {
     pub(crate) budget: Arc<Budget>,
     pub(crate) admit_scan: &'a (dyn Fn(u64) -> Result<()> + Sync),
     pub(crate) admitted_bytes: Counter,
-    pub(crate) fallback: &'a dyn Fallback,
+
     pub(crate) join_keys: Mutex<HashMap<u64, Arc<ValueSet>>>,
     pub(crate) top_bounds: Mutex<HashMap<Column, Arc<TopBound>>>,
     /// By the address of the shared plan.
-    pub(crate) shared: Mutex<HashMap<usize, Input>>,
+    pub(crate) shared: Mutex<HashMap<usize, Shared>>,
     pub(crate) work_tables: Mutex<HashMap<u64, Vec<Batch>>>,
     /// By the address of the plan's node.
     scans: Mutex<HashMap<usize, Arc<ScanReport>>>,
@@ -58,23 +49,11 @@ pub(crate) fn address(plan: &Plan) -> usize {
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(workers: Workers, limits: Limits<'a>, fallback: &'a dyn Fallback) -> Self {
+    pub fn new(workers: Workers, limits: Limits<'a>) -> Self {
         let (join_keys, top_bounds, shared, work_tables, scans, steps) = Default::default();
         let (budget, admit_scan, admitted_bytes) =
             (limits.memory.for_statement(), limits.admit_scan, Counter::default());
-        Self {
-            workers,
-            budget,
-            admit_scan,
-            admitted_bytes,
-            fallback,
-            join_keys,
-            top_bounds,
-            shared,
-            work_tables,
-            scans,
-            steps,
-        }
+        Self { workers, budget, admit_scan, admitted_bytes, join_keys, top_bounds, shared, work_tables, scans, steps }
     }
 
     /// The plan's rows in order, each batch passed through `convert` by the thread that made it.

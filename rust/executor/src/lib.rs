@@ -18,6 +18,6 @@ mod spill;
 mod steps;
 mod window;
 
-pub use context::{Executor, Fallback, Input, Limits};
+pub use context::{Executor, Limits};
 pub use memory::Memory;
 pub use profile::{ScanReport, ScanRows, SliceRows, StepReport};

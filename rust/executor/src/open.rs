@@ -6,12 +6,13 @@ use columnar::{Batch, Result, bail};
 use expr::{Column, Evaluator, Expr};
 use plan::{Mapping, Node, Plan};
 
-use crate::collect::INTERMEDIATE;
-use crate::context::address;
+use crate::Executor;
+use crate::collect::Overflow;
+use crate::context::{Shared, address};
 use crate::pipeline::Pipeline;
 use crate::profile::CountRows;
+use crate::spill::Spool;
 use crate::steps::{Filter, Projection, Unnest, Watch, columns_read, positions};
-use crate::{Executor, Input};
 
 /// Rounds of a recursive query. One that goes on longer has no end.
 const RECURSION_LIMIT: usize = 1_000_000;
@@ -38,9 +39,7 @@ impl Executor<'_> {
             return self.computed(plan, &wanted.iter().map(Column::expr).collect::<Vec<_>>());
         }
         let counter = CountRows::new(self.start_step(plan));
-        let pipeline =
-            if self.fallback.claims(plan) { self.fall_back(plan, wanted)? } else { self.operator(plan, wanted)? };
-        Ok(pipeline.then(counter))
+        Ok(self.operator(plan, wanted)?.then(counter))
     }
 
     /// The values of some expressions over a plan's rows.
@@ -52,33 +51,29 @@ impl Executor<'_> {
         Ok(if unchanged { pipeline } else { pipeline.then(Projection::new(exprs, &columns)?) })
     }
 
-    pub(crate) fn input(&self, plan: &Plan, columns: Vec<Column>) -> Result<Input> {
-        let (batches, held) = self.gather_all(self.open(plan, &columns)?, &columns, &Ok, INTERMEDIATE)?;
-        Ok(Input { batches, columns, _held: Some(Arc::new(held)) })
-    }
-
     /// A pipeline over rows in memory.
-    pub(crate) fn replay(&self, rows: &Input, wanted: &[Column]) -> Result<Pipeline> {
-        let positions = positions(wanted, &rows.columns)?;
+    fn replay(&self, batches: &[Batch], columns: &[Column], wanted: &[Column]) -> Result<Pipeline> {
+        let positions = positions(wanted, columns)?;
         Ok(Pipeline::of_batches(
-            &rows.batches.iter().map(|batch| batch.project(&positions)).collect::<Vec<_>>(),
+            &batches.iter().map(|batch| batch.project(&positions)).collect::<Vec<_>>(),
             wanted.len(),
             self.workers.threads(),
         ))
     }
 
-    fn fall_back(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
-        let inputs = plan.inputs.iter().map(|input| self.input(input, input.columns())).collect::<Result<_>>()?;
-        self.replay(
-            &Input { columns: plan.columns(), batches: self.fallback.run(plan, inputs, self.workers)?, _held: None },
-            wanted,
-        )
+    fn share(&self, plan: &Plan) -> Result<Shared> {
+        let (columns, spool) = (plan.columns(), Spool::new(&self.budget));
+        let Some((kept, held)) =
+            self.gather(self.open(plan, &columns)?, &columns, &Ok, Overflow::Spill(&|kept| spool.add(kept)))?
+        else {
+            return Ok(Shared::OnDisk(spool));
+        };
+        held.release(held.bytes() / 2);
+        Ok(Shared::InMemory { batches: kept.into_iter().map(|(_, batch)| batch).collect(), _held: Arc::new(held) })
     }
 
     fn operator(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
-        let in_memory = |columns: &[Column], batches| {
-            self.replay(&Input { columns: columns.to_vec(), batches, _held: None }, wanted)
-        };
+        let in_memory = |columns: &[Column], batches: Vec<Batch>| self.replay(&batches, columns, wanted);
         match &plan.node {
             Node::Scan(scan) => self.scan(plan, scan, wanted),
             Node::Values(columns, rows) => {
@@ -109,14 +104,7 @@ impl Executor<'_> {
             Node::Aggregate(aggregate) => {
                 picked(self.aggregate(&plan.inputs[0], aggregate, &|_| {})?, &plan.columns(), wanted)
             }
-            Node::Window(calls) => {
-                let rows = self.window(&plan.inputs[0], calls, wanted)?;
-                picked(
-                    Pipeline::of_batches(&rows.batches, rows.columns.len(), self.workers.threads()),
-                    &rows.columns,
-                    wanted,
-                )
-            }
+            Node::Window(calls) => self.window(&plan.inputs[0], calls, wanted),
             Node::Unnest(unnest) => {
                 let mut columns: Vec<_> = wanted.iter().filter(|column| **column != unnest.element).cloned().collect();
                 let exprs: Vec<_> = columns.iter().map(Column::expr).chain([unnest.collection.clone()]).collect();
@@ -163,9 +151,13 @@ impl Executor<'_> {
             }
             Node::Shared(shared, mapping) => {
                 let known = self.shared.lock().get(&address(shared)).cloned();
-                let rows = known.map_or_else(|| self.input(shared, shared.columns()), Ok)?;
+                let rows = known.map_or_else(|| self.share(shared), Ok)?;
                 self.shared.lock().insert(address(shared), rows.clone());
-                self.replay(&rows, &sources(mapping, 0, wanted)?)
+                let (columns, wanted) = (shared.columns(), sources(mapping, 0, wanted)?);
+                match rows {
+                    Shared::InMemory { batches, .. } => self.replay(&batches, &columns, &wanted),
+                    Shared::OnDisk(spool) => picked(Pipeline::of_source(spool, columns.len()), &columns, &wanted),
+                }
             }
             Node::Ship => self.ship(plan, wanted),
         }
@@ -179,7 +171,7 @@ impl Executor<'_> {
             report.shipped_bytes.add(rows * columns.iter().map(|column| column.ty.width()).sum::<usize>());
         };
         match &fragment.node {
-            Node::Aggregate(aggregate) if !self.fallback.claims(fragment) => {
+            Node::Aggregate(aggregate) => {
                 let columns = fragment.columns();
                 let merged = CountRows::new(self.start_step(fragment));
                 picked(
@@ -196,16 +188,21 @@ impl Executor<'_> {
     }
 
     fn recurse(&self, plan: &Plan, id: u64, mapping: &Mapping) -> Result<Vec<Batch>> {
-        let mut newest = self.input(&plan.inputs[0], mapping.sources[0].clone())?.batches;
+        let what = "the rows of a recursive query";
+        let rows = |input: usize| {
+            let columns = &mapping.sources[input];
+            self.gather_all(self.open(&plan.inputs[input], columns)?, columns, &Ok, what).map(|(batches, _)| batches)
+        };
+        let mut newest = rows(0)?;
         let (mut all, held) = (Vec::new(), self.budget.reservation());
         for _ in 0..RECURSION_LIMIT {
             if newest.is_empty() {
                 return Ok(all);
             }
-            held.require(newest.iter().map(Batch::memory).sum(), "the rows of a recursive query")?;
+            held.require(newest.iter().map(Batch::memory).sum(), what)?;
             all.extend_from_slice(&newest);
             self.work_tables.lock().insert(id, newest);
-            newest = self.input(&plan.inputs[1], mapping.sources[1].clone())?.batches;
+            newest = rows(1)?;
         }
         bail!(
             Operational,

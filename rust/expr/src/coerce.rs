@@ -71,13 +71,17 @@ pub fn sort_key(expr: Expr) -> Result<Expr> {
     Ok(if expr.caseless { Expr { caseless: false, ..library::call("lower", vec![expr])? } } else { expr }.unpadded())
 }
 
-/// The literal as a value of `ty`, if that holds it exactly.
-fn as_type(literal: &Expr, ty: SqlType) -> Option<Expr> {
+/// The literal, rounded or cut to a value of `ty`.
+fn nearest(literal: &Expr, ty: SqlType) -> Option<Expr> {
     literal.as_literal()?;
     let same_kind = literal.ty.digits().is_some() && ty.digits().is_some() || literal.ty.has_date() && ty.has_date();
-    let converted = same_kind.then(|| cast(literal.clone(), ty, CastMode::Assign).ok())??;
-    (converted.as_literal().is_some() && cast(converted.clone(), literal.ty, CastMode::Assign).ok()? == *literal)
-        .then_some(converted)
+    same_kind.then(|| cast(literal.clone(), ty, CastMode::Assign).ok())?.filter(|near| near.as_literal().is_some())
+}
+
+/// The literal as a value of `ty`, if that holds it exactly.
+fn as_type(literal: &Expr, ty: SqlType) -> Option<Expr> {
+    nearest(literal, ty)
+        .filter(|near| cast(near.clone(), literal.ty, CastMode::Assign).is_ok_and(|back| back == *literal))
 }
 
 /// Converts two values so that comparing them as they are held follows SQL's rules.
@@ -139,13 +143,45 @@ pub fn comparable(left: Expr, right: Expr) -> Result<(Expr, Expr)> {
     Ok((convert(left)?, convert(right)?))
 }
 
+/// `x > 1.5` as `x >= 2`, for a literal that lies between two values of the operand's type.
+fn with_neighbour(operand: &Expr, comparison: Comparison, literal: &Expr) -> Option<Expr> {
+    use Comparison::{Gt, GtEq, Lt, LtEq};
+    let near = nearest(literal, operand.ty).filter(|_| ![operand.ty, literal.ty].contains(&SqlType::TimestampTz))?;
+    let side = cast(near.clone(), literal.ty, CastMode::Assign).ok()?.as_literal()?.cmp(literal.as_literal()?);
+    let comparison = match comparison {
+        _ if side.is_eq() => return None,
+        Gt | GtEq => {
+            if side.is_gt() {
+                GtEq
+            } else {
+                Gt
+            }
+        }
+        Lt | LtEq => {
+            if side.is_gt() {
+                Lt
+            } else {
+                LtEq
+            }
+        }
+        _ => return None,
+    };
+    Some(operand.clone().compare(comparison, near))
+}
+
 pub fn compare(left: Expr, comparison: Comparison, right: Expr) -> Result<Expr> {
+    if let Some(narrow) =
+        with_neighbour(&left, comparison, &right).or_else(|| with_neighbour(&right, comparison.flipped(), &left))
+    {
+        return Ok(narrow);
+    }
     comparable(left, right).map(|(left, right)| left.compare(comparison, right))
 }
 
 /// An expression that uses `operand` several times, yet evaluates it once if it could give several values.
+/// A large one is not copied either, as copies within copies double at each level.
 pub fn reusing(operand: Expr, build: impl FnOnce(Expr) -> Result<Expr>) -> Result<Expr> {
-    if !operand.is_volatile() {
+    if !operand.is_volatile() && !operand.is_larger_than(500) {
         return build(operand);
     }
     let mut columns = vec![Column::for_expr("value", &operand)];

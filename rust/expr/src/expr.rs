@@ -282,6 +282,11 @@ impl Expr {
     }
 
     /// Adds the columns it reads that `columns` lacks.
+    /// Whether it has more than so many operators and operands.
+    pub fn is_larger_than(&self, mut size: usize) -> bool {
+        self.exists(&mut |_| size.checked_sub(1).inspect(|less| size = *less).is_none())
+    }
+
     pub fn collect_columns(&self, columns: &mut Vec<Column>) {
         match self.as_column() {
             Some(column) if !columns.contains(column) => columns.push(column.clone()),

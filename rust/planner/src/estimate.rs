@@ -103,16 +103,7 @@ impl Estimator {
     }
 
     pub fn key_facts(&self, key: &Expr, input: &Plan) -> KeyFacts {
-        KeyFacts { distinct: self.distinct(key), unfiltered_rows: self.unfiltered_rows(input) }
-    }
-
-    fn unfiltered_rows(&self, plan: &Plan) -> f64 {
-        match &plan.node {
-            Node::Scan(scan) => scan.table.estimated_rows().unwrap_or(1.0),
-            Node::Filter(_) | Node::Project(_) | Node::Ship => self.unfiltered_rows(&plan.inputs[0]),
-            Node::Join(_) => plan.inputs.iter().map(|input| self.unfiltered_rows(input)).fold(1.0, f64::max),
-            _ => self.rows(plan),
-        }
+        KeyFacts { distinct: self.distinct(key), unfiltered_rows: self.sizes(input).1 }
     }
 
     /// The share of rows that pass all the conditions.
@@ -180,16 +171,22 @@ impl Estimator {
     }
 
     pub fn rows(&self, plan: &Plan) -> f64 {
-        let input = || self.rows(&plan.inputs[0]);
-        match &plan.node {
-            Node::Scan(scan) => self.unfiltered_rows(plan) * self.selectivity(&scan.filters),
+        self.sizes(plan).0
+    }
+
+    /// The rows, and those of the largest table or other source that they come from, before any filter.
+    fn sizes(&self, plan: &Plan) -> (f64, f64) {
+        let inputs: Vec<_> = plan.inputs.iter().map(|input| self.sizes(input)).collect();
+        let (input, stored) = (|| inputs[0].0, |scan: &plan::Scan| scan.table.estimated_rows().unwrap_or(1.0));
+        let rows = match &plan.node {
+            Node::Scan(scan) => stored(scan) * self.selectivity(&scan.filters),
             Node::Values(_, rows) => rows.len() as f64,
             Node::Filter(conditions) => input() * self.selectivity(conditions),
             Node::Project(_) | Node::Window(_) | Node::Sort(_, None) | Node::Ship => input(),
             Node::Sort(_, Some(count)) | Node::Limit { count: Some(count), .. } => input().min(*count as f64),
             Node::Limit { offset, count: None } => input() - *offset as f64,
             Node::Aggregate(aggregate) => self.groups(aggregate.keys.iter().map(|(_, key)| key), input()),
-            Node::Union(_) => plan.inputs.iter().map(|input| self.rows(input)).sum(),
+            Node::Union(_) => inputs.iter().map(|(rows, _)| rows).sum(),
             Node::Unnest(_) => input() * 4.0,
             Node::Recursive(..) => input() * 10.0,
             Node::WorkTable(..) => 100.0,
@@ -197,13 +194,23 @@ impl Estimator {
             Node::Join(join) => {
                 let [left, right] = [&plan.inputs[0], &plan.inputs[1]];
                 let (keys, others) = join.split(&left.columns(), &right.columns());
-                let divisor = join_divisor(
-                    keys.iter().map(|key| (self.key_facts(&key.left, left), self.key_facts(&key.right, right))),
-                );
-                join_rows(&join.kind, input(), self.rows(right), self.selectivity(&others) / divisor)
+                let facts = |key: &Expr, side: usize| KeyFacts {
+                    distinct: self.distinct(key),
+                    unfiltered_rows: inputs[side].1,
+                };
+                let divisor = join_divisor(keys.iter().map(|key| (facts(&key.left, 0), facts(&key.right, 1))));
+                join_rows(&join.kind, input(), inputs[1].0, self.selectivity(&others) / divisor)
             }
         }
-        .max(1.0)
+        .max(1.0);
+        let unfiltered = match &plan.node {
+            Node::Scan(scan) => stored(scan),
+            Node::Filter(_) | Node::Project(_) | Node::Ship | Node::Join(_) => {
+                inputs.iter().map(|(_, unfiltered)| *unfiltered).fold(1.0, f64::max)
+            }
+            _ => rows,
+        };
+        (rows, unfiltered)
     }
 }
 

@@ -3,14 +3,15 @@
 use std::io::{self, BufRead, BufReader, Read};
 use std::sync::Arc;
 
-use arrow::array::{ArrayRef, RecordBatch, StructArray};
+use arrow::array::{Array, ArrayData, ArrayRef, FixedSizeBinaryArray, RecordBatch, StringArray, StructArray};
+use arrow::datatypes::{DataType, Field, FieldRef};
 use arrow_avro::reader::{Reader, ReaderBuilder};
 use arrow_avro::schema::AvroSchema;
 use columnar::{BLOCK_ROWS, Result};
 
 use crate::block::Delivery;
 use crate::codec::{Input, read_array, read_exactly};
-use crate::columns::FileSchema;
+use crate::columns::{FileSchema, Wanted};
 use crate::scan::{PIECE_BYTES, Piece, Pieces, Reading};
 use crate::stored::{deliver, from_arrow, guarded};
 use crate::text::{Decoder, Stretch};
@@ -51,6 +52,39 @@ fn read_header(input: &mut impl Read) -> io::Result<Vec<u8>> {
     read_exactly(input, SYNC_BYTES, &mut header).map(|()| header)
 }
 
+/// arrow-avro gives a UUID as its 16 bytes, at any depth; every other reader gives its text.
+fn spell_uuids(field: &FieldRef, values: ArrayData) -> Result<(FieldRef, ArrayData)> {
+    let inner = |(field, values): (&FieldRef, &ArrayData)| spell_uuids(field, values.clone());
+    let values = match values.data_type().clone() {
+        DataType::FixedSizeBinary(16) if field.metadata().get("logicalType").is_some_and(|name| name == "uuid") => {
+            let text = |bytes: Option<&[u8]>| Some(uuid::Uuid::from_slice(bytes?).ok()?.to_string());
+            FixedSizeBinaryArray::from(values).iter().map(text).collect::<StringArray>().into_data()
+        }
+        DataType::Struct(members) => {
+            let (members, children): (Vec<_>, _) =
+                members.iter().zip(values.child_data()).map(inner).collect::<Result<_>>()?;
+            values.into_builder().data_type(DataType::Struct(members.into())).child_data(children).build()?
+        }
+        ref outer @ (DataType::List(ref element) | DataType::Map(ref element, _)) => {
+            let (element, child) = inner((element, &values.child_data()[0]))?;
+            let data_type = if let &DataType::Map(_, sorted) = outer {
+                DataType::Map(element, sorted)
+            } else {
+                DataType::List(element)
+            };
+            values.into_builder().data_type(data_type).child_data(vec![child]).build()?
+        }
+        _ => values,
+    };
+    Ok((Arc::new((**field).clone().with_data_type(values.data_type().clone())), values))
+}
+
+fn with_uuids_spelled(batch: RecordBatch) -> Result<RecordBatch> {
+    let rows = StructArray::from(batch).into_data();
+    let whole = Arc::new(Field::new("", rows.data_type().clone(), false));
+    Ok(StructArray::from(spell_uuids(&whole, rows)?.1).into())
+}
+
 struct Container {
     file: File,
     header: Vec<u8>,
@@ -75,7 +109,7 @@ impl Container {
     }
 
     fn schema(&self) -> Result<FileSchema> {
-        Ok(FileSchema::new(self.reader(&[], None)?.schema()))
+        Ok(FileSchema::new(with_uuids_spelled(RecordBatch::new_empty(self.reader(&[], None)?.schema()))?.schema()))
     }
 
     fn for_each_batch(
@@ -86,7 +120,7 @@ impl Container {
     ) -> Result<bool> {
         let mut reader = self.reader(blocks, projection)?;
         while let Some(batch) = guarded(|| Ok(reader.next().transpose()?)).map_err(|cause| self.file.invalid(cause))? {
-            if !consume(batch)? {
+            if !consume(with_uuids_spelled(batch)?)? {
                 return Ok(false);
             }
         }
@@ -125,8 +159,13 @@ pub(crate) fn open(
     let container = Arc::new(Container::open(file, &mut input, reader_schema.clone())?);
     let (schema, table) = (container.schema()?, &reading.table);
     schema.check(file, &table.columns, &table.matching, "")?;
-    let roots: Arc<[_]> =
-        reading.wanted.iter().map(|wanted| schema.position(&table.columns, wanted.root, &table.matching)).collect();
+    // A column of the type `null` is not decoded: its records may take no bytes, and would not be counted.
+    let root = |wanted: &Wanted| {
+        schema
+            .position(&table.columns, wanted.root, &table.matching)
+            .filter(|&root| schema.data_type(root, &[]).is_some())
+    };
+    let roots: Arc<[_]> = reading.wanted.iter().map(root).collect();
     let mut records = 0;
     Ok(Box::new(move || {
         let (blocks, rows) = container.next_blocks(&mut input).map_err(|cause| container.file.damaged(cause))?;

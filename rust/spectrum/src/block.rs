@@ -26,6 +26,11 @@ pub(crate) trait Rows {
 
     fn raw_value(&self, slot: usize, row: usize) -> Vec<u8>;
 
+    /// How many bytes of its line come before a value, where that can be told.
+    fn position(&self, _slot: usize, _row: usize) -> Option<usize> {
+        None
+    }
+
     /// The number and the text of a row's line, in a format that has lines.
     fn line(&self, _row: usize) -> Result<Option<(usize, &[u8])>> {
         Ok(None)
@@ -45,6 +50,7 @@ pub(crate) struct Delivery<'a, 'c> {
 pub(crate) struct Found<'a> {
     pub line: Option<(usize, &'a [u8])>,
     pub value: Option<(&'a Field, &'a [u8])>,
+    pub position: Option<usize>,
     pub code: u16,
     pub cause: Error,
 }
@@ -73,7 +79,7 @@ impl Reading {
         if !fails && self.journal.is_full() {
             return Ok(());
         }
-        let Found { line, value, code, cause } = describe()?;
+        let Found { line, value, position, code, cause } = describe()?;
         let logged = |bytes: &[u8]| String::from_utf8_lossy(&bytes[..bytes.len().min(LOGGED_BYTES)]).into_owned();
         self.journal.log(Fault {
             file: data.file.url.clone(),
@@ -81,6 +87,7 @@ impl Reading {
             raw_line: line.map(|(_, text)| logged(text)).unwrap_or_default(),
             value: value.map(|(field, raw)| (field.clone(), logged(raw))),
             code,
+            position,
             reason: cause.to_string(),
             remedy,
         });
@@ -99,10 +106,10 @@ impl Reading {
             _ if let crate::Format::RcFile { binary: false, .. } = self.table.format => {
                 "; if Hive's binary SerDe wrote the file, add ROW FORMAT SERDE 'org.apache.hadoop.hive.serde2.columnar.LazyBinaryColumnarSerDe'".into()
             }
-            _ if value.is_some() && line.is_some_and(|(number, _)| number == 1) && self.table.format.name() == "TEXT" => {
-                let option = tolerance.option("IGNOREHEADER 1", "the table property 'skip.header.line.count'='1'");
-                format!("; if this line is a header, add {option}")
-            }
+            _ if let Some(((field, raw), (number, _))) = value.zip(line) && (number == 1 || raw.eq_ignore_ascii_case(field.name.as_bytes())) && self.table.format.name() == "TEXT" => {
+let options = [format!("IGNOREHEADER {number}"), format!("the table property 'skip.header.line.count'='{number}'")];
+format!("; if this line is a header, add {}", tolerance.option(&options[0], &options[1]))
+}
             _ => String::new(),
         };
         advice.extend(reached.map(|(limit, option)| format!("; the errors have reached the {option} of {limit}")));
@@ -217,6 +224,7 @@ impl FileBlock<'_> {
                 Ok(Found {
                     line: self.rows.line(row)?,
                     value: Some((field, raw.as_slice())),
+                    position: self.rows.position(slot, row),
                     code: code_of(&cause, field.ty),
                     cause,
                 })

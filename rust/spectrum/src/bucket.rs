@@ -10,7 +10,7 @@ use object_store::path::Path;
 use object_store::{GetOptions, ObjectMeta, ObjectStoreExt};
 
 use crate::Journal;
-use crate::cloud::{JOURNAL, RETRIES, Store};
+use crate::cloud::{REQUEST, RETRIES, Store};
 
 #[derive(Clone)]
 pub(crate) struct Bucket {
@@ -42,7 +42,10 @@ impl Bucket {
         key: &str,
         request: impl Future<Output = object_store::Result<T>>,
     ) -> Result<T> {
-        JOURNAL.scope(self.journal.clone(), request).await.map_err(|cause| self.failure(action, key, &cause))
+        REQUEST
+            .scope((self.journal.clone(), false.into()), request)
+            .await
+            .map_err(|cause| self.failure(action, key, &cause))
     }
 
     async fn read<T, F: Future<Output = object_store::Result<T>>>(
@@ -53,7 +56,7 @@ impl Bucket {
         let patient = async {
             for _ in 0..RETRIES {
                 match request().await {
-                    Err(cause) if was_cut(&cause) => self.journal.retries.add(1),
+                    Err(cause) if was_cut(&cause) => {}
                     outcome => return outcome,
                 }
             }
@@ -106,7 +109,9 @@ impl Bucket {
                 format!("the bucket \"{}\" does not exist", self.root.split("://").last().unwrap_or_default())
             }
             (NotFound { .. }, _) => "it does not exist".into(),
-            (Precondition { .. }, _) => "it changed while it was being read; run the statement again".into(),
+            _ if matches!(cause, Precondition { .. }) || status.is_some_and(|status| status.starts_with("412")) => {
+                "it changed while it was being read; run the statement again".into()
+            }
             _ if matches!(cause, PermissionDenied { .. } | Unauthenticated { .. })
                 || status.is_some_and(|status| status.starts_with("403")) =>
             {

@@ -1,5 +1,6 @@
 //! Opens a bucket of S3, Google Cloud Storage or Azure, with the right credentials and with its requests counted.
 
+use std::cell::Cell;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -55,8 +56,8 @@ pub(crate) trait Store: ObjectStore + PaginatedListStore {}
 impl<T: ObjectStore + PaginatedListStore> Store for T {}
 
 tokio::task_local! {
-    /// Of the statement that a request is for. Connections to a store outlive statements.
-    pub(crate) static JOURNAL: Arc<Journal>;
+    /// The journal of the statement that a request is for, and whether the request has been sent before.
+pub(crate) static REQUEST: (Arc<Journal>, Cell<bool>);
 }
 
 #[derive(Debug)]
@@ -71,11 +72,11 @@ impl HttpConnector for Counting<ReqwestConnector> {
 #[async_trait::async_trait]
 impl HttpService for Counting<HttpClient> {
     async fn call(&self, request: HttpRequest) -> Result<HttpResponse, HttpError> {
-        let _ = JOURNAL.try_with(|journal| journal.requests.add(1));
-        let response = self.0.execute(request).await;
-        let failed = response.as_ref().map_or(true, |reply| reply.status().is_server_error() || reply.status() == 429);
-        let _ = JOURNAL.try_with(|journal| journal.retries.add(failed.into()));
-        response
+        let _ = REQUEST.try_with(|(journal, was_sent)| {
+            journal.requests.add(1);
+            journal.retries.add(was_sent.replace(true).into());
+        });
+        self.0.execute(request).await
     }
 }
 

@@ -68,6 +68,8 @@ pub struct Fault {
     pub raw_line: String,
     /// The column and its value as the file has it, unless the whole line is wrong.
     pub value: Option<(Field, String)>,
+    /// How many bytes of the line come before the value.
+    pub position: Option<usize>,
     /// Redshift's number for it.
     pub code: u16,
     pub reason: String,

@@ -1,7 +1,7 @@
 //! Turns locations into places on disk or in a bucket.
 
 use std::collections::HashMap;
-use std::path::PathBuf;
+use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use columnar::{Result, bail, unsupported};
@@ -19,6 +19,8 @@ struct Shared {
     cloud: Arc<dyn CloudAccess>,
     /// URLs that stand for local folders, the longest first.
     mounts: Vec<(String, PathBuf)>,
+    /// If given, the only local folders that may be reached, without links in their paths.
+    folders: Option<Vec<PathBuf>>,
     stores: Mutex<HashMap<(String, Access), Arc<dyn Store>>>,
 }
 
@@ -55,12 +57,38 @@ pub(crate) fn split_name(url: &str) -> (&str, &str) {
     }
 }
 
+/// Where a path leads once its links are followed. Its end need not exist, but may then hold no `..` or broken link.
+fn real_path(path: &Path) -> Option<PathBuf> {
+    let path = std::path::absolute(path).ok()?;
+    let existing = path.ancestors().find(|start| start.symlink_metadata().is_ok())?;
+    let rest =
+        path.strip_prefix(existing).ok().filter(|rest| rest.components().all(|part| part != Component::ParentDir))?;
+    Some(existing.canonicalize().ok()?.join(rest))
+}
+
 impl Lake {
-    pub fn new(cloud: Arc<dyn CloudAccess>, mounts: impl IntoIterator<Item = (String, PathBuf)>) -> Self {
+    pub(crate) fn check_allowed(&self, path: &Path, url: &str) -> Result<()> {
+        let allows = |folders: &Vec<PathBuf>| {
+            real_path(path).is_some_and(|real| folders.iter().any(|folder| real.starts_with(folder)))
+        };
+        if !self.shared.folders.as_ref().is_none_or(allows) {
+            bail!(Programming, "{url} is outside the folders that this server allows");
+        }
+        Ok(())
+    }
+
+    pub fn new(
+        cloud: Arc<dyn CloudAccess>,
+        mounts: impl IntoIterator<Item = (String, PathBuf)>,
+        mut folders: Option<Vec<PathBuf>>,
+    ) -> Self {
         let mut mounts: Vec<_> =
             mounts.into_iter().map(|(url, folder)| (url.trim_end_matches('/').to_owned(), folder)).collect();
         mounts.sort_by_key(|(url, _)| std::cmp::Reverse(url.len()));
-        Self::over(Arc::new(Shared { cloud, mounts, stores: Mutex::default() }))
+        folders
+            .iter_mut()
+            .for_each(|folders| folders.extend(mounts.iter().filter_map(|(_, folder)| real_path(folder))));
+        Self::over(Arc::new(Shared { cloud, mounts, folders, stores: Mutex::default() }))
     }
 
     fn over(shared: Arc<Shared>) -> Self {
@@ -83,6 +111,7 @@ impl Lake {
     }
 
     pub(crate) fn resolve(&self, url: &str) -> Result<Place> {
+        let local = |path: PathBuf| self.check_allowed(&path, url).map(|()| Place::Local(path));
         let within = |(mount, folder): &(String, PathBuf)| {
             let rest = url.strip_prefix(mount.as_str()).filter(|rest| rest.is_empty() || rest.starts_with('/'))?;
             Some((folder.clone(), rest))
@@ -91,11 +120,11 @@ impl Lake {
             if rest.split(['/', '\\']).any(|name| name == "..") {
                 bail!(Programming, "the location {url} leaves its mounted folder");
             }
-            return Ok(Place::Local(folder.join(rest.trim_start_matches('/'))));
+            return local(folder.join(rest.trim_start_matches('/')));
         }
         let (scheme, rest) = match url.split_once("://") {
-            None => return Ok(Place::Local(if url.is_empty() { ".".into() } else { url.into() })),
-            Some(("file", path)) => return Ok(Place::Local(path.into())),
+            None => return local(if url.is_empty() { ".".into() } else { url.into() }),
+            Some(("file", path)) => return local(path.into()),
             Some(("s3" | "s3a" | "s3n" | "S3", rest)) => ("s3", rest),
             Some((scheme @ ("gs" | "az"), rest)) => (scheme, rest),
             Some((scheme, _)) => unsupported!("a location in {scheme}://"),

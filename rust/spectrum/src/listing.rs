@@ -134,11 +134,11 @@ impl Lake {
         Ok(match self.resolve(folder)? {
             Place::Local(path) => {
                 let mut files = Vec::new();
-                match walk(&path, &with_slash(folder), "", prefix, &mut files) {
+                match walk(self, &path, &with_slash(folder), "", prefix, &mut files) {
                     Err(cause) if must_exist || cause.kind() != ErrorKind::NotFound || path.exists() => {
-                        return Err(checkpoint()
-                            .err()
-                            .unwrap_or_else(|| error!(Operational, "cannot list {folder}: {cause}")));
+                        return Err(cause
+                            .downcast()
+                            .unwrap_or_else(|cause| error!(Operational, "cannot list {folder}: {cause}")));
                     }
                     _ => Request::Done(sorted(files)),
                 }
@@ -314,7 +314,14 @@ fn found<T>(files: Vec<T>, url: &str) -> Result<Vec<T>> {
     if files.is_empty() { Err(error!(Operational, "no files found at {url}")) } else { Ok(files) }
 }
 
-fn walk(folder: &Path, root_url: &str, within: &str, prefix: &str, files: &mut Named) -> std::io::Result<()> {
+fn walk(
+    lake: &Lake,
+    folder: &Path,
+    root_url: &str,
+    within: &str,
+    prefix: &str,
+    files: &mut Named,
+) -> std::io::Result<()> {
     checkpoint().map_err(std::io::Error::other)?;
     if within.matches('/').count() > DEPTH_LIMIT {
         return Err(std::io::Error::other(format!("folders are nested more than {DEPTH_LIMIT} deep")));
@@ -322,9 +329,12 @@ fn walk(folder: &Path, root_url: &str, within: &str, prefix: &str, files: &mut N
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = format!("{within}{}", entry.file_name().to_string_lossy());
+        if name.starts_with(prefix) && entry.file_type()?.is_symlink() {
+            lake.check_allowed(&entry.path(), &format!("{root_url}{name}")).map_err(std::io::Error::other)?;
+        }
         match name.starts_with(prefix).then(|| fs::metadata(entry.path())) {
             Some(Ok(metadata)) if metadata.is_dir() => {
-                walk(&entry.path(), root_url, &format!("{name}/"), prefix, files)?
+                walk(lake, &entry.path(), root_url, &format!("{name}/"), prefix, files)?
             }
             Some(Ok(metadata)) if metadata.is_file() => {
                 files.push((name.clone(), File::local(&format!("{root_url}{name}"), entry.path(), &metadata)))

@@ -225,6 +225,9 @@ impl StripeScan {
                 DataType::Timestamp { .. } | DataType::TimestampWithLocalTimezone { .. } => {
                     (true, OrcArrowType::Decimal128(38, 9))
                 }
+                DataType::Decimal { precision: 0, .. } => {
+                    columnar::unsupported!("an ORC decimal without a precision, as Hive 0.11 wrote it,")
+                }
                 _ => (false, data_type.to_arrow_data_type()),
             };
             if decoders[slot].is_none() {

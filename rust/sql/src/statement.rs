@@ -8,6 +8,7 @@ use crate::ast;
 pub type Name = Vec<String>;
 
 pub enum Statement {
+    Named(Named),
     Query(Box<ast::Query>),
     Explain {
         analyze: bool,
@@ -367,4 +368,14 @@ pub enum Alteration {
     MovePartition(PartitionSpec, String),
     /// MSCK REPAIR TABLE.
     DiscoverPartitions,
+}
+
+/// What is done with a prepared statement or a cursor. No name stands for ALL.
+pub enum Named {
+    Prepare { name: String, types: Vec<columnar::SqlType>, body: std::sync::Arc<crate::parse::Parsed> },
+    Execute(String, Vec<ast::Expr>),
+    Deallocate(Option<String>),
+    Declare(String, std::sync::Arc<crate::parse::Parsed>),
+    Fetch(String, usize),
+    Close(Option<String>),
 }

@@ -26,7 +26,7 @@ pub fn parse_type(text: &str, usage: TypeUse) -> Result<SqlType> {
     };
     Ok(match name.as_str() {
         "smallint" | "int2" => SqlType::SmallInt,
-        "integer" | "int" | "int4" => SqlType::Integer,
+        "integer" | "int" | "int4" | "oid" => SqlType::Integer,
         "bigint" | "int8" => SqlType::BigInt,
         "decimal" | "numeric" | "dec" => {
             let precision = size(0, 18, 1, SqlType::MAX_PRECISION.into())?;
@@ -51,7 +51,7 @@ pub fn parse_type(text: &str, usage: TypeUse) -> Result<SqlType> {
         "timestamp" | "timestamp without time zone" | "datetime" => SqlType::Timestamp,
         "timestamptz" | "timestamp with time zone" => SqlType::TimestampTz,
         "interval" if usage == TypeUse::Cast => SqlType::Interval,
-        "super" | "hllsketch" | "geometry" | "geography" | "oid" | "regclass" => {
+        "super" | "hllsketch" | "geometry" | "geography" | "regclass" => {
             unsupported!("the type {}", name.to_uppercase())
         }
         _ if ["interval", "struct", "array", "map"].iter().any(|start| name.starts_with(start)) => {

@@ -8,7 +8,7 @@ use std::sync::{Arc, OnceLock};
 
 use columnar::hash::{hash_vector, partition};
 use columnar::select::gather;
-use columnar::{Array, BLOCK_ROWS, Batch, Layout, Result, Value, Vector, Workers};
+use columnar::{Array, BLOCK_ROWS, Batch, Layout, Result, Value, Vector, Workers, task};
 use parking_lot::Mutex;
 
 use crate::order::key_order;
@@ -133,6 +133,7 @@ impl<'a> Loader<'a> {
         if buffers.iter().any(|buffer| buffer.rows > 0) {
             self.curve(buffers.iter().flat_map(|buffer| &buffer.batches).map(|(_, batch)| batch));
         }
+        task::begin_stage(format!("Writing {}", self.table.layout.name), 0);
         let written = workers.map(buffers.into_iter().enumerate(), |(slice, mut buffer)| {
             if buffer.rows > 0 {
                 let run = self.write_run(slice, buffer.drain(), workers)?;
@@ -258,6 +259,7 @@ impl<'a> Loader<'a> {
             if run_of.is_empty() {
                 return Ok(merged);
             }
+            runs.iter().flatten().for_each(|segment| segment.release_pages());
             let batches = windows.concat();
             let mut order = self.order(&batches, workers)?;
             order.truncate(

@@ -17,6 +17,7 @@ pub(crate) struct HotScan {
     /// A part's position, and some of its blocks.
     morsels: Vec<(usize, Range<usize>)>,
     rows: usize,
+    is_too_large_to_keep: bool,
 }
 
 /// The rows of a block that are not deleted, if any are.
@@ -52,7 +53,8 @@ impl ZoneMaps<'_> {
 
 impl HotScan {
     pub fn new(layout: Arc<TableLayout>, contents: Arc<Contents>, request: ScanRequest) -> Result<Self> {
-        let mut scan = Self { layout, contents, request, morsels: Vec::new(), rows: 0 };
+        let is_too_large_to_keep = contents.parts.iter().map(|part| part.segment.bytes).sum::<usize>() > request.memory;
+        let mut scan = Self { layout, contents, request, morsels: Vec::new(), rows: 0, is_too_large_to_keep };
         let mut stretches = Vec::new();
         for (position, part) in scan.contents.parts.iter().enumerate() {
             let zones = scan.zone_maps(part)?;
@@ -121,6 +123,9 @@ impl Source for HotScan {
             } else if !consume(&mut stored)? {
                 break;
             }
+        }
+        if self.is_too_large_to_keep {
+            part.segment.release_pages();
         }
         self.request.counters.bytes.add(stored.bytes);
         self.request.counters.skipped_blocks.add(skipped);

@@ -248,6 +248,15 @@ impl Segment {
         self.owns_file.store(false, Ordering::Relaxed);
     }
 
+    /// Takes the file's pages out of the process's resident memory. They stay in the system's cache.
+    pub(crate) fn release_pages(&self) {
+        #[cfg(unix)]
+        if let Some(Opened { content: Content::Mapped(map), .. }) = self.opened.get() {
+            // SAFETY: the mapping is of a file that never changes, so a later read finds the same bytes.
+            let _ = unsafe { map.unchecked_advise(memmap2::UncheckedAdvice::DontNeed) };
+        }
+    }
+
     pub fn blocks(&self) -> usize {
         self.rows.div_ceil(BLOCK_ROWS)
     }

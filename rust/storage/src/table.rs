@@ -134,6 +134,7 @@ impl HotTable {
 
     /// The live rows of one block, for the columns at `columns`.
     pub(crate) fn read_block(&self, part: &Part, block: usize, columns: &[usize]) -> Result<Batch> {
+        columnar::task::checkpoint()?;
         let live = crate::scan::live_rows(part, block);
         let read = |&column: &usize| {
             part.segment.read(&self.layout.columns[column], block, live.as_deref()).map(|(values, _)| values)

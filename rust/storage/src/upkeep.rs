@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use columnar::hash::{hash_array, partition};
 use columnar::source::Zone;
-use columnar::{Array, BLOCK_ROWS, Batch, Result, Workers};
+use columnar::{Array, BLOCK_ROWS, Batch, Result, Workers, task};
 
 use crate::load::{SEGMENT_ROWS, encoded_size};
 use crate::sketch::Sketch;
@@ -37,8 +37,17 @@ impl HotTable {
     ) -> Result<()> {
         let columns = self.all_columns();
         let read = |part: &Part| {
-            (0..part.segment.blocks()).try_for_each(|block| consume(part, self.read_block(part, block, &columns)?))
+            for block in 0..part.segment.blocks() {
+                consume(part, self.read_block(part, block, &columns)?)?;
+                task::advance(1);
+            }
+            part.segment.release_pages();
+            Ok(())
         };
+        task::begin_stage(
+            format!("Rewriting {}", self.layout.name),
+            parts.iter().map(|part| part.segment.blocks()).sum(),
+        );
         workers.for_rows(parts.iter().map(|part| part.segment.rows).sum()).map(parts, read).map(drop)
     }
 

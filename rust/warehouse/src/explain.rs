@@ -71,10 +71,10 @@ impl Context<'_> {
             analyze.then(|| executor.for_each(&plan, &outputs, &|_| Ok(()))).transpose()?;
             planner::explain(&plan, &Facts { executor, settings: &settings, has_run: analyze })
         })?;
-        Outcome::table(
-            "EXPLAIN",
-            &[Field::new("QUERY PLAN", SqlType::TEXT)],
-            &lines.into_iter().map(|line| vec![line.into()]).collect::<Vec<_>>(),
-        )
+        Outcome::table("EXPLAIN", &fields(), &lines.into_iter().map(|line| vec![line.into()]).collect::<Vec<_>>())
     }
+}
+
+pub fn fields() -> [Field; 1] {
+    [Field::new("QUERY PLAN", SqlType::TEXT)]
 }

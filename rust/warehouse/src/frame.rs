@@ -3,10 +3,11 @@
 use std::fmt;
 use std::sync::Arc;
 
-use arrow::array::RecordBatch;
-use arrow::datatypes::Schema;
+use arrow::array::{ArrayRef, AsArray, RecordBatch};
+use arrow::datatypes::{DataType, Schema, UInt32Type};
 use columnar::source::{Block, Consumer, Placement, ScanRequest, Source, Table, morsel_rows};
-use columnar::{BLOCK_ROWS, Field, Result, Vector, bail};
+use columnar::{BLOCK_ROWS, Dictionary, Field, Result, Vector, bail};
+use expr::nested::import_any;
 
 pub struct Frame {
     name: String,
@@ -61,13 +62,26 @@ impl Table for Frame {
         let mut morsels = Vec::new();
         for batch in &self.batches {
             let (batch, rows) = (batch.project(&request.columns)?, batch.num_rows());
-            morsels.extend((0..rows).step_by(step).map(|start| batch.slice(start, step.min(rows - start))));
+            let dictionaries: Arc<[_]> = batch.columns().iter().map(dictionary_of).collect();
+            morsels.extend(
+                (0..rows)
+                    .step_by(step)
+                    .map(|start| ArrowBlock(batch.slice(start, step.min(rows - start)), dictionaries.clone())),
+            );
         }
         Ok(Arc::new(Morsels(morsels)))
     }
 }
 
-struct Morsels(Vec<RecordBatch>);
+/// A categorical column's values, and NULL after them. `None` where decoding the rows is less work.
+fn dictionary_of(column: &ArrayRef) -> Option<Arc<Dictionary>> {
+    let values = column.as_any_dictionary_opt()?.values();
+    (1..=column.len() / 2)
+        .contains(&values.len())
+        .then(|| Some(Dictionary::new(import_any(values).ok()?.with_null_entry())))?
+}
+
+struct Morsels(Vec<ArrowBlock>);
 
 impl Source for Morsels {
     fn morsels(&self) -> usize {
@@ -75,13 +89,16 @@ impl Source for Morsels {
     }
 
     fn expected_rows(&self) -> usize {
-        self.0.iter().map(RecordBatch::num_rows).sum()
+        self.0.iter().map(Block::rows).sum()
     }
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
-        let batch = &self.0[morsel];
+        let ArrowBlock(batch, dictionaries) = &self.0[morsel];
         for start in (0..batch.num_rows()).step_by(BLOCK_ROWS) {
-            if !consume(&mut ArrowBlock(batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start))))? {
+            if !consume(&mut ArrowBlock(
+                batch.slice(start, BLOCK_ROWS.min(batch.num_rows() - start)),
+                dictionaries.clone(),
+            ))? {
                 break;
             }
         }
@@ -89,7 +106,7 @@ impl Source for Morsels {
     }
 }
 
-struct ArrowBlock(RecordBatch);
+struct ArrowBlock(RecordBatch, Arc<[Option<Arc<Dictionary>>]>);
 
 impl Block for ArrowBlock {
     fn rows(&self) -> usize {
@@ -97,7 +114,13 @@ impl Block for ArrowBlock {
     }
 
     fn column(&mut self, column: usize, selection: Option<&[u32]>) -> Result<Vector> {
-        let values = expr::nested::import_any(self.0.column(column))
+        if let Some(dictionary) = &self.1[column] {
+            let keys = arrow::compute::cast(self.0.column(column).as_any_dictionary().keys(), &DataType::UInt32)?;
+            let null = dictionary.entries.len() as u32 - 1;
+            let codes = keys.as_primitive::<UInt32Type>().iter().map(|code| code.map_or(null, |code| code.min(null)));
+            return Ok(Vector::Coded(codes.collect(), dictionary.clone()).select(selection));
+        }
+        let values = import_any(self.0.column(column))
             .map_err(|cause| cause.within(format_args!("column \"{}\"", self.0.schema_ref().field(column).name())))?;
         Ok(Vector::Flat(values).select(selection))
     }

@@ -4,11 +4,12 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
 use std::sync::mpsc::{RecvTimeoutError, channel};
 
-use columnar::task::{POLL, Task, Watcher, wait_for};
+use columnar::task::{POLL, Task, wait_for};
 use columnar::{Result, error};
 
-/// Longer SQL may nest deeply enough to need a larger stack than its caller has.
-const SHALLOW_SQL_BYTES: usize = 4096;
+/// SQL nests no deeper than it is long, so this much stack for each byte is enough.
+const STACK_PER_BYTE: usize = 1024;
+const LEAST_STACK: usize = 1 << 20;
 const DEEP_STACK_BYTES: usize = 1 << 30;
 
 pub fn deep_thread() -> std::thread::Builder {
@@ -26,15 +27,10 @@ pub fn guarded<T>(job: impl FnOnce() -> Result<T>) -> Result<T> {
     })
 }
 
-/// Runs a task for SQL of so many bytes. The watcher always runs on the calling thread.
-pub fn run<T: Send>(
-    task: &Arc<Task>,
-    watcher: Option<Watcher>,
-    sql_bytes: usize,
-    job: impl FnOnce() -> Result<T> + Send,
-) -> Result<T> {
-    if sql_bytes <= SHALLOW_SQL_BYTES {
-        return task.lead(watcher, || guarded(job));
+/// Runs a part of `task` for so many bytes of SQL, on another thread if this one's stack may not do.
+pub fn with_stack<T: Send>(task: &Arc<Task>, sql_bytes: usize, job: impl FnOnce() -> Result<T> + Send) -> Result<T> {
+    if stacker::remaining_stack().is_some_and(|left| left > LEAST_STACK + sql_bytes * STACK_PER_BYTE) {
+        return guarded(job);
     }
     std::thread::scope(|scope| {
         let (sender, receiver) = channel();
@@ -42,7 +38,7 @@ pub fn run<T: Send>(
         let receive =
             || Some(receiver.recv_timeout(POLL)).filter(|received| !matches!(received, Err(RecvTimeoutError::Timeout)));
         // Whatever stops this wait stops the statement too, and it is the statement that says how it ended.
-        let received = task.lead(watcher, || wait_for(receive)).map_or_else(|_| receiver.recv().ok(), Result::ok);
+        let received = wait_for(receive).map_or_else(|_| receiver.recv().ok(), Result::ok);
         received.unwrap_or_else(|| Err(error!(Internal, "the statement's thread ended without a result")))
     })
 }

@@ -95,6 +95,7 @@ pub(crate) struct Profile {
 }
 
 pub(crate) struct QueryRecord {
+    pub pid: u32,
     pub id: usize,
     pub label: String,
     pub text: String,
@@ -114,6 +115,7 @@ pub(crate) struct History {
 
 /// A statement that has ended.
 pub(crate) struct Entry<'a> {
+    pub pid: u32,
     pub command: &'static str,
     pub text: &'a str,
     pub label: &'a str,
@@ -271,7 +273,11 @@ impl History {
         self.queries.back().map(|query| query.id)
     }
 
-    pub fn record(&mut self, Entry { command, text, label, started_at, rows }: Entry, profile: Profile) -> QueryStats {
+    pub fn record(
+        &mut self,
+        Entry { pid, command, text, label, started_at, rows }: Entry,
+        profile: Profile,
+    ) -> QueryStats {
         let id = self.last_id().unwrap_or(0) + 1;
         match (command, rows) {
             ("COPY", Some(rows)) => self.last_copy = Some((id, rows)),
@@ -303,6 +309,7 @@ impl History {
         }
         let (text, ended_at) = (text.chars().take(TEXT_CHARACTERS).collect(), expr::text::datetime::now());
         self.queries.push_back(QueryRecord {
+            pid,
             id,
             label: label.into(),
             text,

@@ -7,6 +7,7 @@ mod external;
 mod frame;
 mod guard;
 mod history;
+mod named;
 mod outcome;
 mod query;
 mod resolve;
@@ -25,11 +26,13 @@ mod write;
 pub use external::Glue;
 pub use history::QueryStats;
 pub use outcome::Outcome;
-pub use script::Arguments;
-pub use session::{Options, Parameter, Session};
+pub use script::{Arguments, Standing};
+pub use session::{Backends, Options, Parameter, Session};
 pub use spectrum::{CloudAccess, Credentials};
+pub use sql::parse::{Outline, outline, split_script};
 pub use stream::Stream;
+pub use system::{type_id, type_modifier, type_size, type_with_id};
 
 /// The one database of a warehouse, and its one user.
-const DATABASE: &str = "dev";
+pub const DATABASE: &str = "dev";
 const USER: &str = "slicehouse";

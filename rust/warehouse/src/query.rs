@@ -8,7 +8,7 @@ use sql::bind::Relation;
 use sql::parse::Parsed;
 use xxhash_rust::xxh3::Xxh3;
 
-use crate::catalog::ReadLock;
+use crate::catalog::Lock;
 use crate::runner::Runner;
 use crate::statement::Context;
 use crate::{Outcome, result_cache};
@@ -17,14 +17,18 @@ use crate::{Outcome, result_cache};
 const STREAMED_ROWS: usize = 1 << 16;
 const STREAMED_BYTES: usize = 8 << 20;
 
+/// A server makes a result of up to about so many rows at once.
+const SMALL_ROWS: f64 = 1e5;
+
 pub(crate) struct Query {
+    is_optimized: bool,
     runner: Runner,
     relation: Relation,
     /// `None` if only system views are read. Looking at the history is not part of it.
     logged_text: Option<String>,
     cache_key: Option<u128>,
     /// Keeps the files of its snapshot.
-    _lock: Arc<ReadLock>,
+    _lock: Arc<Option<Lock>>,
 }
 
 /// Whether text may hold a literal that a cast reads as the present time.
@@ -42,7 +46,7 @@ impl Context<'_> {
         );
         let (mut runner, logged_text) = (self.runner, self.inputs.into_inner().reads_data.then(|| parsed.text.clone()));
         match (relation, &logged_text) {
-            (Ok(relation), _) => Ok(Query { runner, relation, logged_text, cache_key, _lock }),
+            (Ok(relation), _) => Ok(Query { is_optimized: false, runner, relation, logged_text, cache_key, _lock }),
             (Err(cause), Some(text)) => Err(runner.log("SELECT", text, Err(cause.clone())).err().unwrap_or(cause)),
             (Err(cause), None) => Err(cause),
         }
@@ -68,10 +72,21 @@ impl Context<'_> {
     }
 }
 
+fn planned(runner: &Runner, plan: plan::Plan, is_optimized: bool, outputs: &[expr::Column]) -> Result<plan::Plan> {
+    if is_optimized { Ok(plan) } else { runner.optimize(plan, outputs) }
+}
+
 impl Query {
     /// The columns, without rows.
     pub fn head(&self) -> Outcome {
         Outcome::empty("SELECT", &self.relation.fields())
+    }
+
+    /// An error is left for running to meet, which logs it.
+    pub fn may_be_large(&mut self) -> bool {
+        let Ok(plan) = self.runner.optimize(self.relation.plan.clone(), &self.relation.outputs()) else { return false };
+        (self.relation.plan, self.is_optimized) = (plan, true);
+        planner::estimated_rows(&self.relation.plan).is_ok_and(|rows| rows > SMALL_ROWS)
     }
 
     fn logged(mut runner: Runner, text: Option<String>, outcome: Result<Outcome>) -> Result<Outcome> {
@@ -80,9 +95,10 @@ impl Query {
 
     pub fn run(self) -> Result<Outcome> {
         let (head, outputs, mut runner) = (self.head(), self.relation.outputs(), self.runner);
+        runner.settings.zone().use_for_session();
         let (lake, memory) = (runner.lake.clone(), runner.environment.memory.limit());
         let compute = || {
-            let plan = runner.optimize(self.relation.plan, &outputs)?;
+            let plan = planned(&runner, self.relation.plan, self.is_optimized, &outputs)?;
             runner
                 .execute(&plan, |executor| executor.collect(&plan, &outputs, |batch| head.convert(&batch)))
                 .map(|batches| head.with(batches))
@@ -107,7 +123,7 @@ impl Query {
             total += batch.rows;
             Ok(batch.rows == 0 || send(head.with(vec![head.convert(&batch)?])))
         };
-        let outcome = runner.optimize(self.relation.plan, &outputs).and_then(|plan| {
+        let outcome = planned(&runner, self.relation.plan, self.is_optimized, &outputs).and_then(|plan| {
             let mut hold = |batch: Batch| {
                 size = (size.0 + batch.rows, size.1 + batch.memory());
                 held.push(batch.owned());

@@ -15,6 +15,8 @@ use crate::statement::Context;
 use crate::{DATABASE, USER, system};
 
 const VIEW_DEPTH_LIMIT: usize = 100;
+/// A view is bound anew wherever it is named.
+const VIEW_USE_LIMIT: usize = 5000;
 
 /// A name's schema, if it has one, and its last part.
 pub fn split_name(name: &[String]) -> Result<(Option<&str>, &str)> {
@@ -187,6 +189,12 @@ impl<'a> Resolver<'a> {
                 "view \"{name}\" refers to itself, or views are nested more than {VIEW_DEPTH_LIMIT} deep"
             );
         }
+        if self.context.inputs.borrow().view_texts.len() >= VIEW_USE_LIMIT {
+            bail!(
+                Programming,
+                "the statement uses views too many times, counting those within views: the limit is {VIEW_USE_LIMIT}"
+            );
+        }
         let inner = Resolver {
             context: self.context,
             mode: if view.late_binding { Mode::Late } else { Mode::Bound(&view.bindings) },
@@ -284,6 +292,10 @@ impl Catalog for Resolver<'_> {
 
     fn session_value(&self, function: &str, args: &[Expr]) -> Result<Option<Expr>> {
         let context = self.context;
+        if let Some(value) = system::function(context, function, args)? {
+            context.inputs.borrow_mut().may_change = true;
+            return Ok(Some(value));
+        }
         let (zone, history) = (expr::zone::TimeZoneRule::session(), context.environment.history.lock());
         let copy = history.last_copy;
         let text = |text: &str| Expr::literal(text, SqlType::Varchar(text.len().max(1) as u32));
@@ -307,7 +319,7 @@ impl Catalog for Resolver<'_> {
             ("version", []) => {
                 text(concat!("PostgreSQL 8.0.2 dialect, as in Redshift, on slicehouse ", env!("CARGO_PKG_VERSION")))
             }
-            ("pg_backend_pid", []) => id(Some(std::process::id() as usize)),
+            ("pg_backend_pid", []) => id(Some(context.environment.pid as usize)),
             ("pg_last_query_id" | "last_user_query_id", []) => id(history.last_id()),
             ("pg_last_copy_id", []) => id(copy.map(|(id, _)| id)),
             ("pg_last_copy_count", []) => Expr::bigint(copy.map_or(0, |(_, rows)| rows as i64)),

@@ -8,7 +8,6 @@ use executor::{Executor, Limits};
 use expr::Column;
 use plan::Plan;
 use spectrum::Lake;
-use stock::Stock;
 
 use crate::Outcome;
 use crate::history::{Entry, Profile};
@@ -48,7 +47,6 @@ impl Runner {
 
     /// Gives `job` an executor for a plan, and keeps what that counted, whether or not it succeeds.
     pub fn execute<T>(&mut self, plan: &Plan, job: impl FnOnce(&Executor) -> Result<T>) -> Result<T> {
-        let stock = Stock { oracle: self.settings.is_on("slicehouse_stock_operators") };
         let (limit, price) =
             (self.settings.number("spectrum_scan_limit_mb") as u64, |bytes| self.settings.price(bytes));
         let admit_scan = |bytes: u64| {
@@ -63,7 +61,7 @@ impl Runner {
             Ok(())
         };
         let limits = Limits { memory: self.environment.memory.clone(), admit_scan: &admit_scan };
-        let executor = Executor::new(self.environment.workers, limits, &stock);
+        let executor = Executor::new(self.environment.workers, limits);
         let outcome = job(&executor);
         self.profile.add(plan, &executor, (self.started, self.started_at));
         outcome
@@ -74,8 +72,14 @@ impl Runner {
         let mut profile = std::mem::take(&mut self.profile);
         profile.faults = self.lake.journal.take_faults();
         let rows = outcome.as_ref().ok().map(|outcome| outcome.rows);
-        let entry =
-            Entry { command, text, label: self.settings.value("query_group"), started_at: self.started_at, rows };
+        let entry = Entry {
+            pid: self.environment.pid,
+            command,
+            text,
+            label: self.settings.value("query_group"),
+            started_at: self.started_at,
+            rows,
+        };
         let mut stats = self.environment.history.lock().record(entry, profile);
         (stats.requests, stats.retries) = (self.lake.journal.requests.get(), self.lake.journal.retries.get());
         stats.cost = self.settings.price(stats.s3_scanned_bytes);

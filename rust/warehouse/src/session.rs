@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use arrow::array::RecordBatchReader;
 use columnar::task::{POLL, Task, Watcher, wait_for};
-use columnar::{Result, Workers, bail, error};
+use columnar::{Field, Result, Workers, bail, error};
 use executor::Memory;
 use parking_lot::{MappedMutexGuard, Mutex, MutexGuard};
 use spectrum::{CloudAccess, Lake};
@@ -18,11 +18,18 @@ use crate::frame::Frame;
 use crate::guard::{self, guarded};
 use crate::history::History;
 use crate::query::Query;
-use crate::script::{Arguments, State, Step};
+use crate::script::{Arguments, Standing, State, Step};
 use crate::{Glue, Outcome, Stream};
 
 const SLICE_LIMIT: usize = 1024;
 
+/// The other sessions of a server.
+pub trait Backends: Send + Sync {
+    /// Cancels a session's statements, and says whether there is such a session.
+    fn stop(&self, pid: i32, disconnect: bool) -> bool;
+}
+
+#[derive(Clone)]
 pub struct Options {
     /// `None` for a temporary warehouse.
     pub path: Option<PathBuf>,
@@ -34,6 +41,10 @@ pub struct Options {
     pub mounts: Vec<(String, PathBuf)>,
     pub cloud: Arc<dyn CloudAccess>,
     pub glue: Option<Arc<dyn Glue>>,
+    /// If given, the only local folders that statements may reach, besides the mounts.
+    pub folders: Option<Vec<PathBuf>>,
+    /// For a server's client, with its id.
+    pub backend: Option<(i32, Arc<dyn Backends>)>,
 }
 
 /// A type's name and a value's text; either may be missing, as for NULL.
@@ -52,6 +63,8 @@ pub(crate) struct Environment {
     /// For the segments of temporary tables.
     pub scratch: SegmentStore,
     pub history: Mutex<History>,
+    pub pid: u32,
+    pub backends: Option<Arc<dyn Backends>>,
 }
 
 pub struct Session {
@@ -59,6 +72,16 @@ pub struct Session {
     state: Mutex<Option<(State, TempDir)>>,
     tasks: Mutex<Vec<Weak<Task>>>,
     process: u32,
+}
+
+pub(crate) fn check_process(owner: u32) -> Result<()> {
+    if owner != std::process::id() {
+        bail!(
+            Interface,
+            "the connection was opened before this process was forked, and belongs to its parent; connect again in the child"
+        );
+    }
+    Ok(())
 }
 
 impl Session {
@@ -84,7 +107,7 @@ impl Session {
             );
         }
         let environment = Environment {
-            lake: Lake::new(options.cloud, options.mounts),
+            lake: Lake::new(options.cloud, options.mounts, options.folders),
             glue: options.glue,
             workers: Workers::new(options.threads),
             memory: Memory::shared(options.memory_limit),
@@ -94,6 +117,8 @@ impl Session {
             segments: store.segments.clone(),
             scratch,
             history: Mutex::default(),
+            pid: options.backend.as_ref().map_or(std::process::id(), |(pid, _)| *pid as u32),
+            backends: options.backend.map(|(_, backends)| backends),
         };
         Ok(Self {
             state: Mutex::new(Some((State::new(store, environment), folder))),
@@ -107,26 +132,16 @@ impl Session {
         self.process != std::process::id()
     }
 
-    fn check_process(&self) -> Result<()> {
-        if self.is_inherited() {
-            bail!(
-                Interface,
-                "the connection was opened before this process was forked, and belongs to its parent; connect again in the child"
-            );
-        }
-        Ok(())
-    }
-
     /// Waits for the statement before.
     fn state(&self) -> Result<MappedMutexGuard<'_, State>> {
-        self.check_process()?;
+        check_process(self.process)?;
         let state =
             MutexGuard::try_map(wait_for(|| self.state.try_lock_for(POLL))?, |state| Some(&mut state.as_mut()?.0));
         state.map_err(|_| error!(Interface, "the connection is closed"))
     }
 
     fn new_task(&self) -> Result<Arc<Task>> {
-        self.check_process()?;
+        check_process(self.process)?;
         let (task, mut tasks) = (Arc::<Task>::default(), self.tasks.lock());
         tasks.retain(|task| task.strong_count() > 0);
         tasks.push(Arc::downgrade(&task));
@@ -147,8 +162,23 @@ impl Session {
         }
     }
 
-    pub fn in_transaction(&self) -> Result<bool> {
-        Ok(self.state()?.in_block())
+    pub fn standing(&self) -> Result<Standing> {
+        Ok(self.state()?.standing())
+    }
+
+    /// For an error that the session did not see.
+    pub fn fail_transaction(&self) -> Result<()> {
+        let mut state = self.state()?;
+        state.block_id().into_iter().for_each(|block| state.abort(block));
+        Ok(())
+    }
+
+    pub fn setting(&self, name: &str) -> Result<String> {
+        self.state()?.settings.get(name).map(String::from)
+    }
+
+    pub fn set(&self, name: &str, value: &str) -> Result<()> {
+        self.state()?.settings.set(name, &[value.into()])
     }
 
     /// Makes Arrow data a table of this session. It hides any stored table of that name.
@@ -177,12 +207,18 @@ impl Session {
         finish: impl FnOnce(Step, &Arc<Task>) -> Result<T> + Send,
     ) -> Result<T> {
         let (task, mut block) = (self.new_task()?, None);
-        let outcome = guard::run(&task, watcher, sql.len(), || {
-            let mut state = self.state()?;
-            let last = state.script(sql, arguments, &task)?;
-            block = state.block_id();
-            drop(state);
-            finish(last, &task)
+        let outcome = task.lead(watcher, || {
+            let mut held = self.state()?;
+            let state = &mut *held;
+            let bytes = sql.len() + state.view_bytes()?;
+            let last = guard::with_stack(&task, bytes, || state.script(sql, arguments, &task))?;
+            block = held.block_id();
+            held.settings.zone().use_for_session();
+            drop(held);
+            match last {
+                Step::Query(_) => guard::with_stack(&task, bytes, || finish(last, &task)),
+                Step::Done(_) => finish(last, &task),
+            }
         });
         if let Some(block) = block.filter(|_| outcome.is_err()) {
             self.state().iter_mut().for_each(|state| state.abort(block));
@@ -199,14 +235,37 @@ impl Session {
     }
 
     pub fn stream(&self, sql: &str, arguments: Arguments, watcher: Option<Watcher>) -> Result<Stream> {
-        self.run(sql, arguments, watcher, |last, task| match last {
-            Step::Query(query) => Stream::start(*query, task.clone()),
-            Step::Done(outcome) => Ok(Stream::finished(outcome)),
+        self.run(sql, arguments, watcher, Step::into_stream)
+    }
+
+    /// Like [`Self::stream`] with `$1` for placeholders, but a result that should be small is made at once, or is cached.
+    pub fn answer(&self, sql: &str, parameters: &[Parameter], watcher: Option<Watcher>) -> Result<Stream> {
+        self.run(sql, Arguments::Numbered(parameters), watcher, |mut last, task| match &mut last {
+            Step::Query(query) => {
+                if query.may_be_large() {
+                    last.into_stream(task)
+                } else {
+                    last.finish().map(Stream::finished)
+                }
+            }
+            Step::Done(_) => last.into_stream(task),
         })
+    }
+
+    /// The columns that a statement would return.
+    pub fn describe(&self, sql: &str, parameters: &[Parameter], watcher: Option<Watcher>) -> Result<Arc<[Field]>> {
+        self.run(sql, Arguments::Described(parameters), watcher, |last, _| Ok(last.finish()?.fields))
     }
 }
 
 impl Step {
+    pub(crate) fn into_stream(self, task: &Arc<Task>) -> Result<Stream> {
+        match self {
+            Self::Query(query) => Stream::start(*query, task.clone()),
+            Self::Done(outcome) => Ok(Stream::finished(outcome)),
+        }
+    }
+
     pub(crate) fn finish(self) -> Result<Outcome> {
         match self {
             Self::Query(query) => Query::run(*query),

@@ -23,7 +23,7 @@ enum Accepts {
 }
 
 /// Each setting with its default.
-const SETTINGS: [(&str, &str, Accepts); 24] = [
+const SETTINGS: [(&str, &str, Accepts); 27] = [
     ("search_path", "$user, public", Accepts::Text),
     ("timezone", "UTC", Accepts::Zone),
     ("statement_timeout", "0", Accepts::Number),
@@ -36,7 +36,7 @@ const SETTINGS: [(&str, &str, Accepts); 24] = [
     ("enable_result_cache_for_session", "on", Accepts::Switch),
     ("error_on_nondeterministic_update", "off", Accepts::Switch),
     ("analyze_threshold_percent", "10", Accepts::Number),
-    ("slicehouse_stock_operators", "off", Accepts::Switch),
+    ("slicehouse_plain_plans", "off", Accepts::Switch),
     ("query_group", "default", Accepts::Text),
     ("application_name", "", Accepts::Text),
     ("wlm_query_slot_count", "1", Accepts::Number),
@@ -47,6 +47,9 @@ const SETTINGS: [(&str, &str, Accepts); 24] = [
     ("datestyle", "ISO, MDY", Accepts::Default),
     ("json_serialization_enable", "off", Accepts::Switch),
     ("describe_field_name_in_uppercase", "off", Accepts::Default),
+    ("standard_conforming_strings", "off", Accepts::Default),
+    ("transaction_isolation", "serializable", Accepts::Default),
+    ("default_transaction_isolation", "serializable", Accepts::Text),
     ("server_version", "8.0.2", Accepts::Default),
 ];
 
@@ -149,6 +152,6 @@ impl Settings {
             "none" => Pushdown::None,
             _ => Pushdown::Full,
         };
-        planner::Options { pushdown, slices, plain: self.is_on("slicehouse_stock_operators") }
+        planner::Options { pushdown, slices, plain: self.is_on("slicehouse_plain_plans") }
     }
 }

@@ -7,7 +7,7 @@ use columnar::{Field, Result, SqlType, bail};
 use expr::Expr;
 use sql::bind::Binder;
 use sql::parse::Parsed;
-use sql::statement::Statement;
+use sql::statement::{ObjectKind, Statement};
 
 use crate::Outcome;
 use crate::catalog::Id;
@@ -118,7 +118,11 @@ impl<'a> Context<'a> {
             CreateView(create) => self.create_view(create).map(done("CREATE VIEW")),
             AlterTable(name, alterations) => self.alter_table(name, alterations).map(done("ALTER TABLE")),
             Drop { kind, names, if_exists, cascade, with_database } => {
-                self.drop_objects(*kind, names, *if_exists, *cascade, *with_database).map(done("DROP"))
+                self.drop_objects(*kind, names, *if_exists, *cascade, *with_database).map(done(match kind {
+                    ObjectKind::Schema => "DROP SCHEMA",
+                    ObjectKind::View => "DROP VIEW",
+                    _ => "DROP TABLE",
+                }))
             }
             Comment { kind, name, text } => self.comment(*kind, name, text.clone()).map(done("COMMENT")),
             // The commit will check that nobody changed these tables in the meantime.
@@ -137,7 +141,7 @@ impl<'a> Context<'a> {
             Analyze { table, columns } => self.analyze(table.as_ref(), columns).map(done("ANALYZE")),
             AnalyzeCompression { table, columns, rows } => self.analyze_compression(table.as_ref(), columns, *rows),
             Permissions(command) => Ok(Outcome::command(command, 0)),
-            Query(_) | Insert(_) | Begin { .. } | Commit | Rollback | Set { .. } => {
+            Named(_) | Query(_) | Insert(_) | Begin { .. } | Commit | Rollback | Set { .. } => {
                 bail!(Internal, "this statement is run before it gets here")
             }
         }

@@ -9,6 +9,7 @@ use columnar::task::{POLL, Task, Watcher, step_aside, wait_for};
 use crate::Outcome;
 use crate::guard::{deep_thread, guarded};
 use crate::query::Query;
+use crate::session::check_process;
 
 /// Dropping it stops the work.
 pub struct Stream {
@@ -16,6 +17,7 @@ pub struct Stream {
     pub head: Outcome,
     pieces: Receiver<Result<Outcome>>,
     task: Arc<Task>,
+    process: u32,
 }
 
 impl Stream {
@@ -31,24 +33,30 @@ impl Stream {
             outcome.is_err_and(|cause| sender.send(Err(cause)).is_ok())
         };
         deep_thread().spawn(produce)?;
-        Ok(Self { head, pieces, task })
+        Ok(Self { head, pieces, task, process: std::process::id() })
     }
 
     /// For a statement that is no query, and has run.
     pub(crate) fn finished(outcome: Outcome) -> Self {
-        let ((sender, pieces), head) = (sync_channel(1), outcome.with(Vec::new()));
+        let ((sender, pieces), head) = (sync_channel(1), Outcome { batches: Vec::new(), ..outcome.clone() });
         if !outcome.batches.is_empty() {
             sender.send(Ok(outcome)).expect("the receiver is here");
         }
-        Self { head, pieces, task: Arc::default() }
+        Self { head, pieces, task: Arc::default(), process: std::process::id() }
     }
 
     pub fn next(&mut self, watcher: Option<Watcher>) -> Result<Option<Outcome>> {
+        check_process(self.process)?;
+        self.task.lead(watcher, || self.receive())
+    }
+
+    /// Waits as a part of the statement that this thread is running.
+    pub(crate) fn receive(&self) -> Result<Option<Outcome>> {
         let receive = || match self.pieces.recv_timeout(POLL) {
             Err(RecvTimeoutError::Timeout) => None,
             received => Some(received.ok()),
         };
-        self.task.lead(watcher, || wait_for(receive))?.transpose()
+        columnar::task::step_aside().and_then(|()| wait_for(receive))?.transpose()
     }
 }
 

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use columnar::{Result, bail};
 use storage::Contents;
 
-use crate::catalog::{Binding, Definition, Id, Object, Objects, ReadLock, Snapshot, Store};
+use crate::catalog::{Binding, Definition, Id, Lock, Object, Objects, Snapshot, Store};
 
 /// Ids below this are Redshift's own.
 const FIRST_ID: Id = 100_000;
@@ -19,7 +19,7 @@ pub struct Transaction {
     read: RefCell<BTreeSet<Id>>,
     changed: BTreeSet<Id>,
     slices: usize,
-    lock: Arc<ReadLock>,
+    lock: Arc<Option<Lock>>,
 }
 
 impl Transaction {
@@ -36,7 +36,7 @@ impl Transaction {
         })
     }
 
-    pub fn read_lock(&self) -> Arc<ReadLock> {
+    pub fn read_lock(&self) -> Arc<Option<Lock>> {
         self.lock.clone()
     }
 

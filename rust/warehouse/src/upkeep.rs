@@ -109,13 +109,7 @@ impl Context<'_> {
             let positions = positions(&object, columns)?.into_iter().filter(|_| table.live_rows() > 0);
             advice.extend(self.environment.workers.map(positions, advise)?);
         }
-        let fields = [
-            ("Table", SqlType::TEXT),
-            ("Column", SqlType::TEXT),
-            ("Encoding", SqlType::TEXT),
-            ("Est_reduction_pct", SqlType::Decimal(5, 2)),
-        ];
-        Outcome::table("ANALYZE", &fields.map(|(name, ty)| Field::new(name, ty)), &advice)
+        Outcome::table("ANALYZE", &compression_fields(), &advice)
     }
 }
 
@@ -126,4 +120,14 @@ fn positions(object: &Object, columns: &[String]) -> Result<Vec<usize>> {
     } else {
         columns.iter().map(|name| object.definition.position(name)).collect()
     }
+}
+
+pub fn compression_fields() -> [Field; 4] {
+    [
+        ("Table", SqlType::TEXT),
+        ("Column", SqlType::TEXT),
+        ("Encoding", SqlType::TEXT),
+        ("Est_reduction_pct", SqlType::Decimal(5, 2)),
+    ]
+    .map(|(name, ty)| Field::new(name, ty))
 }

@@ -3,9 +3,11 @@
 use arrow::buffer::NullBuffer;
 use columnar::moments::Moments;
 use columnar::select::gather;
-use columnar::{Array, Layout, Result, SqlType, Strings, Vector, float_order};
+use columnar::{Array, Layout, Result, SqlType, Strings, Vector};
 use expr::decimal::out_of_range;
 use plan::{AggregateCall, AggregateFunction as Function};
+
+use super::folds::{Folder, State, fit, with_fold};
 
 /// Each row's group, and how many groups there are so far.
 #[derive(Clone, Copy)]
@@ -33,41 +35,16 @@ pub(super) trait Accumulator: Send {
 /// `None` for a holistic call.
 pub(super) fn accumulator(call: &AggregateCall, ty: SqlType) -> Option<Box<dyn Accumulator>> {
     let input = call.arg.as_ref().map_or(SqlType::BigInt, |arg| arg.ty);
-    // Every thread sums in 128 bits what might overflow 64, so that only the total decides.
-    let wide_sum = |a: i128, b: i128| a.checked_add(b);
-    Some(match (&call.function, input.layout()) {
-        (Function::Count | Function::Total, _) => {
-            Box::new(Count { counts: Vec::new(), sums: call.function == Function::Total })
+    match &call.function {
+        Function::Count | Function::Total => {
+            Some(Box::new(Count { counts: Vec::new(), sums: call.function == Function::Total }))
         }
-        (Function::Sum, Layout::Float) => fold(
-            ty,
-            0.0,
-            |a: f64, b: f64| Some(a + b).filter(|sum| !sum.is_infinite() || a.is_infinite() || b.is_infinite()),
-            Array::floats,
-        ),
-        (Function::Sum, Layout::Wide) => fold(ty, 0, wide_sum, Array::wides),
-        (Function::Sum, _) if ty.layout() == Layout::Int && input != SqlType::BigInt => {
-            fold(ty, 0, i64::checked_add, Array::ints)
+        Function::Min | Function::Max if input.layout() == Layout::Text => {
+            Some(Box::new(TextExtreme { best: Vec::new(), greatest: call.function == Function::Max }))
         }
-        (Function::Sum, _) => fold(ty, 0, wide_sum, Array::ints),
-        (Function::Min | Function::Max, Layout::Text) => {
-            Box::new(TextExtreme { best: Vec::new(), greatest: call.function == Function::Max })
-        }
-        (Function::Min, Layout::Int) => fold(ty, i64::MAX, |a: i64, b| Some(a.min(b)), Array::ints),
-        (Function::Max, Layout::Int) => fold(ty, i64::MIN, |a: i64, b| Some(a.max(b)), Array::ints),
-        (Function::Min, Layout::Wide) => fold(ty, i128::MAX, |a: i128, b| Some(a.min(b)), Array::wides),
-        (Function::Max, Layout::Wide) => fold(ty, i128::MIN, |a: i128, b| Some(a.max(b)), Array::wides),
-        (Function::Min, Layout::Float) => {
-            fold(ty, f64::NAN, |a, b| Some(if float_order(b) < float_order(a) { b } else { a }), Array::floats)
-        }
-        (Function::Max, Layout::Float) => {
-            fold(ty, f64::NEG_INFINITY, |a, b| Some(if float_order(b) > float_order(a) { b } else { a }), Array::floats)
-        }
-        (Function::BitAnd, _) => fold(ty, -1, |a: i64, b| Some(a & b), Array::ints),
-        (Function::BitOr, _) => fold(ty, 0, |a: i64, b| Some(a | b), Array::ints),
-        (&Function::Variance { sample }, _) => Box::new(Variance { moments: Vec::new(), sample }),
-        (Function::Percentile { .. } | Function::Listagg { .. }, _) => return None,
-    })
+        &Function::Variance { sample } => Some(Box::new(Variance { moments: Vec::new(), sample })),
+        function => with_fold(function, input, ty, ByGroup(ty)),
+    }
 }
 
 /// Runs `job` on the groups and values of the rows that are not NULL.
@@ -89,28 +66,6 @@ fn without_nulls<T>(ids: &[u32], values: &Vector, job: impl FnOnce(&[u32], &Vect
     job(&gather(ids, &rows), &values)
 }
 
-/// A state that an array can hold.
-trait State: Copy + Send + 'static {
-    fn slice(array: &Array) -> &[Self];
-    fn array(states: Vec<Self>) -> Array;
-}
-
-macro_rules! state {
-    ($($ty:ty => $slice:ident),*) => {$(
-        impl State for $ty {
-            fn slice(array: &Array) -> &[Self] {
-                array.$slice()
-            }
-
-            fn array(states: Vec<Self>) -> Array {
-                states.into()
-            }
-        }
-    )*};
-}
-
-state!(i64 => ints, i128 => wides, f64 => floats);
-
 /// Combines values of type `V` into a state of type `S`; `combine` gives `None` on overflow.
 struct Fold<S, V, F> {
     states: Vec<S>,
@@ -122,13 +77,19 @@ struct Fold<S, V, F> {
     ty: SqlType,
 }
 
-fn fold<S: State + From<V>, V: State, F: Fn(S, S) -> Option<S> + Send + 'static>(
-    ty: SqlType,
-    identity: S,
-    combine: F,
-    values: fn(&Array) -> &[V],
-) -> Box<dyn Accumulator> {
-    Box::new(Fold { states: Vec::new(), seen: None, identity, combine, values, ty })
+/// Has the result's type.
+struct ByGroup(SqlType);
+
+impl Folder for ByGroup {
+    type Output = Box<dyn Accumulator>;
+
+    fn fold<S: State + From<V>, V: State>(
+        self,
+        identity: S,
+        combine: impl Fn(S, S) -> Option<S> + Send + 'static,
+    ) -> Self::Output {
+        Box::new(Fold { states: Vec::new(), seen: None, identity, combine, values: V::slice, ty: self.0 })
+    }
 }
 
 impl<S: State, V, F: Fn(S, S) -> Option<S>> Fold<S, V, F> {
@@ -198,20 +159,8 @@ impl<S: State + From<V>, V: State, F: Fn(S, S) -> Option<S> + Send> Accumulator 
     }
 
     fn finish(self: Box<Self>, groups: usize) -> Result<Array> {
-        let (ty, results) = (self.ty, self.state(groups).remove(0));
-        if results.layout() != Layout::Wide {
-            return Ok(results);
-        }
-        let (least, greatest) = ty.range();
-        if results
-            .wides()
-            .iter()
-            .enumerate()
-            .any(|(group, result)| !(least..=greatest).contains(result) && results.is_valid(group))
-        {
-            return Err(out_of_range(ty));
-        }
-        if ty.layout() == Layout::Wide { Ok(results) } else { columnar::arrow_io::narrow(&results, ty) }
+        let ty = self.ty;
+        fit(self.state(groups).remove(0), ty)
     }
 }
 

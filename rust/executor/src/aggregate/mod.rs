@@ -1,6 +1,8 @@
 //! Grouping. Each thread aggregates into a table of its own, and the tables are then merged.
 
 mod accumulators;
+mod beside;
+mod folds;
 mod holistic;
 mod spilled;
 mod table;
@@ -12,6 +14,7 @@ use columnar::hash::{hash_array, mix, partition};
 use columnar::source::Origin;
 use columnar::{Array, Batch, Layout, Result};
 use expr::Expr;
+pub(crate) use folds::{Folder, State, fit, with_fold};
 use plan::{Aggregate, Plan};
 use spilled::SpilledGroups;
 use table::{GroupTable, Partial};
@@ -20,8 +23,8 @@ use crate::collect::Overflow;
 use crate::memory::Reservation;
 use crate::pipeline::{Pipeline, Sink};
 use crate::spill::Buckets;
-use crate::steps::Projection;
-use crate::{Executor, Input};
+
+use crate::Executor;
 
 /// Fewer groups than this are merged by one thread.
 const SERIAL_MERGE_GROUPS: usize = 1 << 17;
@@ -154,21 +157,6 @@ impl Executor<'_> {
             partials.iter().try_for_each(|(rows, partial)| merged.merge(&partial.take(&rows[part])))?;
             merged.finish()
         })
-    }
-
-    /// Groups rows on one thread. Returns the groups, and each row's group, batch by batch.
-    pub(crate) fn group_in_memory(&self, rows: &Input, aggregate: &Aggregate) -> Result<(Batch, Vec<Vec<u32>>)> {
-        let mut projection = Projection::new(&operands(aggregate), &rows.columns)?;
-        let mut table = GroupTable::new(aggregate).sorting_with(self.workers);
-        let ids = rows
-            .batches
-            .iter()
-            .map(|batch| {
-                columnar::task::checkpoint()
-                    .and_then(|()| table.update(&Batch { columns: projection.evaluate(batch)?, rows: batch.rows }))
-            })
-            .collect::<Result<_>>()?;
-        Ok((table.finish()?, ids))
     }
 }
 

@@ -7,6 +7,8 @@ use plan::Aggregate;
 use super::table::{GroupTable, Partial};
 use crate::spill::{Buckets, Part};
 
+pub(super) const ONE_GROUP: &str = "the values of one group of a median, a percentile or a LISTAGG";
+
 pub(super) struct SpilledGroups {
     pub aggregate: Aggregate,
     pub buckets: Buckets,
@@ -22,10 +24,7 @@ impl Source for SpilledGroups {
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
         let (mut table, part) = (GroupTable::new(&self.aggregate), &self.parts[morsel]);
-        let _held = self
-            .has_rows
-            .then(|| self.buckets.reserve(part, "the values of one group of a median, a percentile or a LISTAGG"))
-            .transpose()?;
+        let _held = self.has_rows.then(|| self.buckets.reserve(part, ONE_GROUP)).transpose()?;
         let mut add = |batch: Batch, _| match self.has_rows {
             true => table.update(&batch).map(|_| true),
             false => table.merge(&Partial::from_batch(&batch, &self.aggregate)).map(|()| true),

@@ -1,47 +1,84 @@
-//! Window functions. An aggregate of a whole partition is a grouping whose result goes back to each row;
-//! those that need the rows in order go to the fallback.
+//! Window functions. An aggregate of a whole partition is a grouping whose result goes back to each row.
+//! The others need the rows in order, and those with the same order share a sort.
 
-use columnar::{Batch, Dictionary, Result, Vector};
-use expr::Column;
-use plan::{Aggregate, AggregateCall, Frame, Node, Plan, WindowCall, WindowFunction};
+mod boundaries;
+mod frames;
+mod functions;
+mod ordered;
 
-use crate::steps::columns_read;
-use crate::{Executor, Input};
+use columnar::Result;
+use columnar::sort::Direction;
+use expr::{Column, Expr};
+use plan::{Aggregate, AggregateCall, Frame, Plan, WindowCall, WindowFunction};
+
+use self::ordered::{OrderedWindow, Spec};
+use crate::Executor;
+use crate::open::picked;
+use crate::pipeline::Pipeline;
+use crate::sort::with_operands;
+use crate::steps::{Projection, columns_read};
+
+type Call = (Column, WindowCall);
+
+fn as_aggregate(call: &WindowCall) -> Option<AggregateCall> {
+    let (WindowFunction::Aggregate(function), Frame::WHOLE) = (&call.function, call.frame) else { return None };
+    let aggregate = AggregateCall::new(function.clone(), call.args.first().cloned());
+    Some(AggregateCall { order: if aggregate.is_holistic() { call.order.clone() } else { Vec::new() }, ..aggregate })
+}
+
+fn share_a_pass(a: &WindowCall, b: &WindowCall) -> bool {
+    let groups = as_aggregate(a).is_some();
+    a.partition == b.partition && groups == as_aggregate(b).is_some() && (groups || a.order == b.order)
+}
 
 impl Executor<'_> {
-    pub(crate) fn window(&self, input: &Plan, calls: &[(Column, WindowCall)], wanted: &[Column]) -> Result<Input> {
-        let passed: Vec<_> =
-            wanted.iter().filter(|column| !calls.iter().any(|(defined, _)| defined == *column)).cloned().collect();
-        let mut rows = self.input(input, columns_read(&passed, calls.iter().flat_map(|(_, call)| call.exprs())))?;
-        let mut ordered = Vec::new();
-        for (column, call) in calls {
-            let (WindowFunction::Aggregate(function), Frame::WHOLE) = (&call.function, call.frame) else {
-                ordered.push((column.clone(), call.clone()));
-                continue;
+    pub(crate) fn window(&self, input: &Plan, calls: &[Call], wanted: &[Column]) -> Result<Pipeline> {
+        let needed = |pending: &[&Call]| {
+            let ready = wanted.iter().filter(|column| !pending.iter().any(|(defined, _)| defined == *column));
+            columns_read(&ready.cloned().collect::<Vec<_>>(), pending.iter().flat_map(|(_, call)| call.exprs()))
+        };
+        let mut pending: Vec<_> = calls.iter().filter(|(column, _)| wanted.contains(column)).collect();
+        let mut columns = needed(&pending);
+        let mut rows = self.open(input, &columns)?;
+        while let Some((_, first)) = pending.first().copied() {
+            let pass: Vec<_> = pending.extract_if(.., |(_, call)| share_a_pass(first, call)).collect();
+            let mut passed = needed(&pending);
+            passed.retain(|column| columns.contains(column));
+            rows = match as_aggregate(first) {
+                Some(_) => {
+                    let keys = first.partition.iter().map(|key| (Column::for_expr("", key), key.clone())).collect();
+                    let calls =
+                        pass.iter().filter_map(|(column, call)| Some((column.clone(), as_aggregate(call)?))).collect();
+                    self.aggregate_beside(rows, &columns, Aggregate { keys, calls, per_slice: false }, &passed)?
+                }
+                None => self.ordered_pass(rows, &columns, &pass, &passed)?,
             };
-            let keys = call.partition.iter().map(|key| (Column::for_expr("", key), key.clone())).collect();
-            let aggregate = AggregateCall {
-                order: call.order.clone(),
-                ..AggregateCall::new(function.clone(), call.args.first().cloned())
-            };
-            let aggregate =
-                if aggregate.is_holistic() { aggregate } else { AggregateCall { order: Vec::new(), ..aggregate } };
-            let (mut groups, ids) = self.group_in_memory(
-                &rows,
-                &Aggregate { keys, calls: vec![(column.clone(), aggregate)], per_slice: false },
-            )?;
-            let results = Dictionary::new(groups.columns.pop().expect("the call's column is last").flat());
-            rows.batches
-                .iter_mut()
-                .zip(ids)
-                .for_each(|(batch, ids)| batch.columns.push(Vector::Coded(ids.into(), results.clone())));
-            rows.columns.push(column.clone());
+            columns = passed.into_iter().chain(pass.iter().map(|(column, _)| column.clone())).collect();
         }
-        if ordered.is_empty() {
-            return Ok(rows);
-        }
-        let plan = Plan::leaf(Node::Values(rows.columns.clone(), Vec::new())).under(Node::Window(ordered));
-        let batches: Vec<Batch> = self.fallback.run(&plan, vec![rows], self.workers)?;
-        Ok(Input { columns: plan.columns(), batches, _held: None })
+        picked(rows, &columns, wanted)
+    }
+
+    /// The `passed` columns and then the calls'.
+    fn ordered_pass(&self, rows: Pipeline, columns: &[Column], calls: &[&Call], passed: &[Column]) -> Result<Pipeline> {
+        let WindowCall { partition, order, .. } = &calls[0].1;
+        let mut exprs: Vec<Expr> = partition.iter().chain(order.iter().map(|key| &key.expr)).cloned().collect();
+        let directions: Vec<_> =
+            partition.iter().map(|_| Direction::default()).chain(order.iter().map(|key| key.direction)).collect();
+        let bound = |(column, call): &&Call| {
+            functions::Call::new(call, column.ty, with_operands(&mut exprs, call.args.clone()))
+        };
+        let calls: Vec<_> = calls.iter().map(bound).collect();
+        let spec = Spec {
+            partition_keys: partition.len(),
+            keys: directions.len(),
+            calls,
+            passed: with_operands(&mut exprs, passed.iter().map(Column::expr)),
+        };
+        let (width, operands) = (
+            spec.passed.len() + spec.calls.len(),
+            exprs.iter().map(|expr| Column::for_expr("", expr)).collect::<Vec<_>>(),
+        );
+        let sorted = self.sorted(rows.then(Projection::new(&exprs, columns)?), &operands, &directions)?;
+        Ok(Pipeline::of_source(OrderedWindow::new(spec, sorted, self.budget.clone(), self.workers), width))
     }
 }

@@ -82,6 +82,18 @@ pub fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
     Err(call.mismatch())
 }
 
+/// Text that `find` gives for some integers. It is asked anew for each row.
+pub fn lookup(
+    name: &str,
+    args: &[Expr],
+    find: impl Fn(&[i64]) -> Option<String> + Send + Sync + 'static,
+) -> Result<Expr> {
+    let call = Call::new(name, args.into()).volatile().takes(&vec![SqlType::BigInt; args.len()])?;
+    Ok(call.texts(SqlType::TEXT, move |row, out| {
+        Ok(find(&Vec::from_iter((0..row.arity()).map(|arg| row.int(arg)))).map(|text| out.push_str(&text)).is_some())
+    }))
+}
+
 /// The values of an IDENTITY column. `issued` counts those given out so far.
 pub fn identity(seed: i64, step: i64, issued: Arc<AtomicI64>, ty: SqlType) -> Result<Expr> {
     let values = Call::new("identity", Vec::new()).volatile().kernel(

@@ -120,8 +120,8 @@ pub fn literal(text: &str) -> Result<Expr> {
             _ => Expr::literal(Value::Wide(value), SqlType::Decimal(precision.max(20), scale)),
         });
     }
-    let value =
-        parse_float(text.as_bytes()).ok_or_else(|| error!(Data, "the number {text} is invalid or out of range"))?;
+    let value = parse_float(text.as_bytes())
+        .ok_or_else(|| error!(Data, "the number {} is invalid or out of range", super::excerpt(text.as_bytes())))?;
     Ok(Expr::literal(value, SqlType::Double))
 }
 

@@ -107,8 +107,8 @@ impl Heading {
         }
         let has_header = hints.header.unwrap_or_else(|| names_values(&rows[first..]) || is_all_names(first));
         let is_slight = |(_, fields): &Row| fields.iter().filter(|field| !field.is_empty()).count() == 1;
-        let doubtful =
-            first > 0 && !(has_header && (names_values(&rows[first..]) || rows[..first].iter().all(is_slight)));
+        let doubtful = first > 0
+            && !(has_header && (names_values(&rows[first..]) || width > 2 && rows[..first].iter().all(is_slight)));
 
         let names = rows.get(first).filter(|_| has_header).map(|(_, names)| distinct_names(names));
         let start = rows.get(first + usize::from(has_header)).map_or(text.len(), |(start, _)| skipped + start);

@@ -85,6 +85,9 @@ fn format_of(file: &File, hints: &Hints) -> Result<&'static str> {
         ("avro", "avro"),
         ("csv", "csv"),
         ("tsv", "csv"),
+        ("json", "json"),
+        ("jsonl", "json"),
+        ("ndjson", "json"),
     ];
     if let Some((_, format)) = endings.iter().find(|(ending, _)| name.rsplit('.').next() == Some(ending)) {
         return Ok(format);
@@ -148,7 +151,10 @@ fn delimited<'a>(files: &[&'a File], hints: &Hints) -> Result<Described<'a>> {
         heading.check(&hints).map_err(|cause| file.invalid(cause))?;
         hints.header = Some(heading.names.is_some());
         let columns = heading.columns(&text, is_all);
-        columns.iter().filter(|_| !hints.all_text).for_each(|(name, values)| dialect.observe(file, name, values));
+        columns
+            .iter()
+            .filter(|_| !hints.all_text)
+            .for_each(|(name, values)| dialect.observe(file, name, values, heading.format.delimiter));
         samples.push((columns, file));
         (format.delimiter, format.header_lines) = (heading.format.delimiter, heading.format.header_lines);
     }
@@ -198,6 +204,7 @@ fn json_field(name: &str, value: &JsonValue, all_text: bool) -> Field {
         _ if all_text => SqlType::TEXT,
         JsonValue::Bool(_) => SqlType::Boolean,
         JsonValue::Int(_) => SqlType::BigInt,
+        JsonValue::BigInt(number) => plain_type(&number.to_string()),
         JsonValue::Float(_) => SqlType::Double,
         JsonValue::Str(text) => Some(plain_type(text)).filter(|ty| ty.has_date()).unwrap_or(SqlType::TEXT),
         JsonValue::Array(elements) => {

@@ -37,6 +37,7 @@ fn moment_type(text: &str, dates: &TimeFormat, times: &TimeFormat) -> Option<Sql
     let is_given = |format: &TimeFormat| matches!(format, TimeFormat::Pattern(_));
     let (ty, format) = match time {
         _ if text.len() > 48 => return None,
+        "" if is_given(times) && !reads_as(text, SqlType::Date, dates) => (SqlType::Timestamp, times),
         "" if is_given(dates) => (SqlType::Date, dates),
         _ if date.is_empty() => (SqlType::Time, &TimeFormat::Auto),
         _ if (parts.count() < 3 || !has_year) && !is_given(times) => return None,
@@ -151,17 +152,18 @@ pub(super) struct Dialect {
 }
 
 impl Dialect {
-    pub fn observe(&mut self, file: &File, column: &str, values: &[String]) {
+    pub fn observe(&mut self, file: &File, column: &str, values: &[String], delimiter: u8) {
         let doubt = |what: &str, option: &str| file.blame(column, error!(Data, "{what}; add {option} after the path"));
         let marks = |value: &str| {
-            (
-                b".,".map(|mark| plain_number(value.as_bytes(), mark).and_then(|plain| number_type(&plain)).is_some()),
-                value.contains(','),
-            )
+            let allowed =
+                b".,".map(|mark| plain_number(value.as_bytes(), mark).and_then(|plain| number_type(&plain)).is_some());
+            // Semicolons come from places where a point separates thousands.
+            (allowed, value.contains(',') || delimiter == b';' && value.contains('.') && allowed[1])
         };
         self.decimal_mark.observe(values, marks, |value| {
+            let mark = if value.contains(',') { "comma" } else { "point" };
             doubt(
-                &format!("the comma of {value} could be a decimal comma or separate thousands"),
+                &format!("the {mark} of {value} could be a decimal {mark} or separate thousands"),
                 "(decimal => ',') or (decimal => '.')",
             )
         });

@@ -10,7 +10,9 @@ use columnar::{Layout, Result, SqlType, Value, Vector, trim_blanks};
 use expr::nested::imported_type;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
 use parquet::basic::SortOrder;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaDataReader, RowGroupMetaData};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader, RowGroupMetaData,
+};
 
 use super::plain::Plain;
 use crate::columns::{FileSchema, Wanted};
@@ -38,6 +40,22 @@ pub(super) struct FileColumn {
     converter: Converter,
 }
 
+/// Some writers leave the file's count at 0, and the Arrow reader goes by it.
+fn with_rows_counted(metadata: ParquetMetaData) -> ParquetMetaData {
+    let (file, rows) = (
+        metadata.file_metadata(),
+        metadata.row_groups().iter().fold(0, |rows, group| group.num_rows().saturating_add(rows)),
+    );
+    if file.num_rows() == rows {
+        return metadata;
+    }
+    let (writer, orders) = (file.created_by().map(String::from), file.column_orders().cloned());
+    ParquetMetaData::new(
+        FileMetaData::new(file.version(), rows, writer, None, file.schema_descr_ptr(), orders),
+        metadata.row_groups().into(),
+    )
+}
+
 impl footers::Footer for Footer {
     fn parse(file: &File, tail: Bytes) -> Result<Self> {
         let Some((body, &[a, b, c, d, b'P', b'A', b'R', b'1'])) = tail.split_last_chunk() else {
@@ -53,7 +71,7 @@ impl footers::Footer for Footer {
         };
         let options = ArrowReaderOptions::new().with_skip_arrow_metadata(true);
         let metadata = metadata
-            .and_then(|metadata| ArrowReaderMetadata::try_new(Arc::new(metadata), options))
+            .and_then(|metadata| ArrowReaderMetadata::try_new(Arc::new(with_rows_counted(metadata)), options))
             .map_err(|cause| file.invalid(cause))?;
         let in_file = |chunk: &ColumnChunkMetaData| {
             let first = chunk.dictionary_page_offset().unwrap_or(chunk.data_page_offset());

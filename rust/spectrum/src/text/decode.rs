@@ -103,7 +103,7 @@ impl Decoder {
                 LineFault::Width(_) => 1203,
                 _ => 1216,
             };
-            Ok(Found { line: Some((number, line)), value: None, code, cause: error!(Data, "{message}") })
+            Ok(Found { line: Some((number, line)), value: None, position: None, code, cause: error!(Data, "{message}") })
         })
     }
 }
@@ -155,6 +155,12 @@ impl Rows for TextRows<'_> {
         self.decoder.columns[slot]
             .map(|column| self.records.field(self.rows.start + row, column).to_vec())
             .unwrap_or_default()
+    }
+
+    fn position(&self, slot: usize, row: usize) -> Option<usize> {
+        let (row, column) = (self.rows.start + row, self.decoder.columns[slot]?);
+        let (line, (start, _)) = (self.records.bounds(row), self.records.spans(column, [row].into_iter())[0]);
+        line.contains(&start).then(|| (start - line.start) as usize)
     }
 
     fn line(&self, row: usize) -> Result<Option<(usize, &[u8])>> {

@@ -282,9 +282,17 @@ impl<'a> Walker<'a> {
 pub(super) fn mismatch(line: &[u8], found: usize, width: usize, format: &TextFormat, tolerance: &Tolerance) -> String {
     let option = |copy, table| tolerance.option(copy, table);
     let fits = |delimiter: &&u8| line.iter().filter(|byte| byte == delimiter).count() + 1 == width;
-    let advice = match b",;\t|\x01".iter().filter(|_| found == 1).find(fits).map(|delimiter| delimiter.escape_ascii()) {
+    let advice = match b",;\t|\x01"
+        .iter()
+        .filter(|&&other| other != format.delimiter && width > 1)
+        .find(fits)
+        .map(|delimiter| delimiter.escape_ascii())
+    {
         _ if format.inferred.is_some() => {
             "correct the line, or give options after the path, such as (delimiter => ';', skip => 1)".into()
+        }
+        _ if format.encoding == Some(encoding_rs::UTF_16LE) && !line.iter().any(u8::is_ascii) => {
+            "without a byte order mark it was read as UTF16LE; if it is big-endian, say UTF16BE".into()
         }
         _ if line.contains(&0)
             || line.iter().filter(|byte| byte.is_ascii_control()).count() > line.len() / 16 + width =>

@@ -8,7 +8,7 @@ use expr::text::number::{parse_integer, word_digits};
 use expr::text::{Reader, TimeFormat, excerpt};
 
 use super::records::{Origin, Span};
-use super::{Mismatch, TextFormat};
+use super::{Layout, Mismatch, TextFormat};
 
 pub(super) struct FieldParser {
     reader: Reader,
@@ -39,8 +39,10 @@ impl FieldParser {
     ) -> Result<Array> {
         let (ty, text, null) = (self.reader.ty, buffer.as_slice(), format.null.as_bytes());
         let field = |index: usize| &text[spans[index].0 as usize..][..spans[index].1 as usize];
+        let is_padded = matches!(format.layout, Layout::FixedWidth(_)) && !null.is_empty();
         let is_marker = |index: usize| {
-            field(index).first() == null.first() && field(index) == null && origin(index) == Origin::Bare
+            let field = if is_padded { field(index).trim_ascii_end() } else { field(index) };
+            field.first() == null.first() && field == null && origin(index) == Origin::Bare
         };
         if ty.length().is_none() {
             let is_null = |index: usize| field(index).trim_ascii().is_empty() || is_marker(index);
@@ -63,6 +65,7 @@ impl FieldParser {
         };
         // Lengths alone rule out NULL in most blocks.
         let may_be_null = format.blanks_as_null
+            || is_padded
             || spans.iter().fold(false, |any, &(_, length)| any | (length == 0) | (length == null.len() as u32));
         let mut texts = Array::from(if format.trim_blanks || !ty.is_text() {
             strings.prefixes(str::trim_ascii_end)

@@ -31,6 +31,7 @@ enum Medium {
 pub(super) struct Output {
     medium: Medium,
     url: String,
+    size: u64,
     /// Whether it can be seen under its name, and whether it is to stay.
     is_shown: bool,
     is_kept: bool,
@@ -62,10 +63,11 @@ impl Output {
                 Medium::Remote { bucket, key, held: Vec::new(), upload: None, parts: Vec::new() }
             }
         };
-        Ok(Self { medium, url: url.into(), is_shown: false, is_kept: false })
+        Ok(Self { medium, url: url.into(), size: 0, is_shown: false, is_kept: false })
     }
 
     pub fn write(&mut self, bytes: Vec<u8>) -> Result<()> {
+        self.size += bytes.len() as u64;
         match &mut self.medium {
             Medium::Local { file, .. } => {
                 file.iter_mut().try_for_each(|file| file.write_all(&bytes)).map_err(unwritable(&self.url))
@@ -110,13 +112,27 @@ impl Output {
             Medium::Remote { bucket, key, held, upload, parts } => {
                 parts.drain(..).try_for_each(Pending::wait)?;
                 let (bucket, key, held, upload) = (bucket.clone(), key.clone(), std::mem::take(held), upload.take());
+                let size = self.size;
                 let complete = async move {
-                    match upload {
-                        Some(mut upload) => bucket.send("write", &key, upload.complete()).await,
-                        None => bucket.send("write", &key, bucket.store.put(&bucket.path(&key)?, held.into())).await,
+                    let Some(mut upload) = upload else {
+                        return bucket
+                            .send("write", &key, bucket.store.put(&bucket.path(&key)?, held.into()))
+                            .await
+                            .map(drop);
+                    };
+                    // If the reply is lost, the request that is sent again finds the upload gone.
+                    let complete = async {
+                        upload.complete().await.map(|_| true).or_else(|cause| {
+                            matches!(cause, object_store::Error::NotFound { .. }).then_some(false).ok_or(cause)
+                        })
+                    };
+                    let is_ours = |object: object_store::ObjectMeta| object.size == size;
+                    if bucket.send("write", &key, complete).await? || bucket.head(&key).await?.is_some_and(is_ours) {
+                        return Ok(());
                     }
+                    Err(error!(Operational, "cannot write {}: its upload was aborted", bucket.url(&key)))
                 };
-                wait(complete).map(|_| self.is_shown = true)
+                wait(complete).map(|()| self.is_shown = true)
             }
         }
     }

@@ -56,8 +56,19 @@ impl Binder<'_> {
                     .map(|term| condition(binder.expr(term)?, if *op == Binary::And { "AND" } else { "OR" }));
                 terms.collect::<Result<Vec<_>>>().map(if *op == Binary::And { Expr::all } else { Expr::any })
             }
-            Syntax::BinaryOp { left, op, right } => binder.binary(left, op, right),
+
             Syntax::UnaryOp { op, expr } => binder.unary(*op, expr),
+            Syntax::Array(_) | Syntax::CompoundFieldAccess { .. } | Syntax::AnyOp { .. }
+                if let Some(value) = binder.catalog_array(expr)? =>
+            {
+                Ok(value)
+            }
+            Syntax::BinaryOp { left, op: Binary::PGCustomBinaryOperator(name), right }
+                if name.last().is_some_and(|name| name == "~") =>
+            {
+                binder.binary(left, &Binary::PGRegexMatch, right)
+            }
+            Syntax::BinaryOp { left, op, right } => binder.binary(left, op, right),
             Syntax::Subquery(_)
             | Syntax::Exists { .. }
             | Syntax::InSubquery { .. }
@@ -204,6 +215,11 @@ impl Binder<'_> {
 
     fn cast(&mut self, operand: Expr, ty: &ast::DataType) -> Result<Expr> {
         let written = ty.to_string();
+        if let name @ ("regclass" | "regtype") = written.to_ascii_lowercase().trim_start_matches("pg_catalog.")
+            && let Some(value) = self.catalog.session_value(name, std::slice::from_ref(&operand))?
+        {
+            return Ok(value);
+        }
         match parse_type(&written, TypeUse::Cast)? {
             SqlType::TEXT if !written.contains('(') && !matches!(operand.ty, SqlType::Varbyte(_)) => {
                 to_varchar(operand)

@@ -255,6 +255,16 @@ impl Binder<'_> {
         args: &[ast::FunctionArg],
         alias: Option<&ast::TableAlias>,
     ) -> Result<Relation> {
+        match (name.trim_start_matches("pg_catalog."), args) {
+            (name @ "pg_get_late_binding_view_cols", []) => {
+                return self.catalog.relation(&["pg_catalog".into(), name.into()]);
+            }
+            (name, []) if let Some(value) = self.catalog.session_value(name, &[])? => {
+                let mut row = self.within(Frame::default(), |binder| Ok(binder.values(vec![vec![value]])))?;
+                return row.rename([name.into()].into_iter(), name).map(|()| row);
+            }
+            _ => {}
+        }
         let number =
             |arg: &ast::FunctionArg| match arg {
                 ast::FunctionArg::Unnamed(ast::FunctionArgExpr::Expr(arg)) if name == "generate_series" => {

@@ -1,17 +1,18 @@
 //! Function calls: scalar, aggregate or window.
 
-use columnar::{Result, SqlType, bail, unsupported};
+use columnar::{Result, SqlType, bail, near_spellings, suggestion, unsupported};
 use expr::Expr;
 use plan::SortKey;
 
 use super::{Binder, name_parts};
-use crate::ast;
+use crate::ast::{self, Spanned};
 
 /// Their first argument is a date part, which may be a bare word.
 const TAKE_DATE_PARTS: [&str; 8] =
     ["datepart", "dateadd", "date_add", "datediff", "date_diff", "date_part", "pgdate_part", "date_trunc"];
 
 /// A call with its arguments bound.
+#[derive(Clone)]
 pub(super) struct Invocation {
     pub name: String,
     /// None for `*`.
@@ -27,6 +28,23 @@ pub(super) struct Invocation {
 impl Binder<'_> {
     pub(super) fn function(&mut self, function: &ast::Function) -> Result<Expr> {
         let call = self.invocation(function)?;
+        let (name, start) = (call.name.clone(), function.name.span().start);
+        self.call(function, call).map_err(|cause| {
+            // The functions are in no list, so each near spelling is tried with the same arguments.
+            let call = cause
+                .to_string()
+                .starts_with(&format!("function {name}"))
+                .then(|| self.invocation(function).ok())
+                .flatten();
+            let near = call.and_then(|call| {
+                near_spellings(&name)
+                    .find(|name| self.call(function, Invocation { name: name.clone(), ..call.clone() }).is_ok())
+            });
+            cause.reworded(|message| format!("{message}{}", suggestion(&name, near))).at((start.line, start.column))
+        })
+    }
+
+    fn call(&mut self, function: &ast::Function, call: Invocation) -> Result<Expr> {
         if let Some(window) = &function.over {
             return self.window(call, window);
         }

@@ -5,6 +5,7 @@
 //! may still read the left's columns; the planner decorrelates it.
 
 mod aggregate;
+mod arrays;
 mod dml;
 mod expression;
 mod from;
@@ -112,6 +113,8 @@ pub fn parameter(ty: Option<&str>, text: Option<&str>) -> Result<Expr> {
     let value = Expr::literal(text, SqlType::Unknown);
     match ty.map(|ty| parse_type(ty, TypeUse::Cast)).transpose()? {
         Some(SqlType::Varbyte(_)) => expr::library::call("from_hex", vec![value]),
+        // Without a precision, it has as many digits as it is written with.
+        Some(_) if let (Some("numeric"), Some(digits)) = (ty, text) => expr::text::number::literal(digits.trim()),
         Some(ty) => cast(value, ty, CastMode::Assign),
         None => Ok(value),
     }

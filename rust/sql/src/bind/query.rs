@@ -14,6 +14,9 @@ use super::scope::{Frame, Scope};
 use super::{Binder, Relation};
 use crate::ast::{self, SetExpr, SetOperator, SetQuantifier};
 
+/// Of WITH queries in scope, and of the parts of one EXCEPT or INTERSECT. Planning time grows with its square.
+const CHAIN_LIMIT: usize = 1000;
+
 /// A relation that may be read in several places.
 #[expect(clippy::large_enum_variant, reason = "a statement has few")]
 pub(super) enum CommonTable {
@@ -105,6 +108,8 @@ impl Binder<'_> {
             let name = &table.alias.name.value;
             if self.common_tables[known..].iter().any(|(other, _)| other == name) {
                 bail!(Programming, "WITH query name \"{name}\" specified more than once");
+            } else if self.common_tables.len() >= CHAIN_LIMIT {
+                bail!(Programming, "too many WITH queries: the limit is {CHAIN_LIMIT}");
             }
             let mut relation = match recursive.then(|| self.recursive(table)).transpose()?.flatten() {
                 Some(relation) => relation,
@@ -324,6 +329,9 @@ impl Binder<'_> {
         {
             parts.push(&**right);
             body = left;
+        }
+        if *operator != SetOperator::Union && parts.len() > CHAIN_LIMIT {
+            bail!(Programming, "too many {operator} operations in a row: the limit is {CHAIN_LIMIT}");
         }
         let parts = [body]
             .into_iter()

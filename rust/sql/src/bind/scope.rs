@@ -9,6 +9,9 @@ use super::subquery::Subquery;
 use super::{Binder, Relation, position};
 use crate::ast;
 
+/// An alias is replaced by its expression, so a chain of them could double at each step.
+const ALIAS_LIMIT: usize = 5000;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Visibility {
     Normal,
@@ -176,6 +179,12 @@ impl Binder<'_> {
         }
         if qualifier.is_empty() {
             if let Some(value) = self.frame().alias(name)? {
+                if value.is_larger_than(ALIAS_LIMIT) {
+                    bail!(
+                        Programming,
+                        "the alias \"{name}\" stands for too large an expression: the limit is {ALIAS_LIMIT} operators and operands"
+                    );
+                }
                 return Ok(value);
             }
             let is_keyword = parts[0].quote_style.is_none()

@@ -55,7 +55,10 @@ impl Cursor<'_> {
     }
 
     fn setting(&mut self) -> Result<String> {
-        if self.words("time zone") { Ok("timezone".into()) } else { Ok(self.name()?.join(".")) }
+        match self.one_of(&[("time zone", "timezone"), ("transaction isolation level", "transaction_isolation")]) {
+            Some(name) => Ok(name.into()),
+            None => Ok(self.name()?.join(".")),
+        }
     }
 
     fn set(&mut self) -> Result<Statement> {
@@ -63,10 +66,10 @@ impl Cursor<'_> {
             self.skip_statement();
             return Ok(Statement::Permissions("SET"));
         }
-        if self.words("session characteristics as") {
+        if self.words("session characteristics as") || self.peek_word() == "transaction" {
             return match self.begin()? {
                 Statement::Begin { read_only: false } => Ok(Statement::Permissions("SET")),
-                _ => unsupported!("a session that is READ ONLY by default"),
+                _ => unsupported!("READ ONLY anywhere but in BEGIN"),
             };
         }
         let local = self.one_of(&[("local", true), ("session", false)]).unwrap_or(false);

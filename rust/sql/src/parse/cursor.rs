@@ -4,13 +4,11 @@ use columnar::{Result, SqlType};
 use sqlparser::parser::{Parser, ParserError};
 use sqlparser::tokenizer::{Location, Token, TokenWithSpan};
 
-use super::tokens::Script;
+use super::tokens::{NESTING_LIMIT, Script, too_deep};
 use crate::ast;
 use crate::dialect::Redshift;
 use crate::statement::Name;
 use crate::types::{TypeUse, parse_type};
-
-const NESTING_LIMIT: usize = 250;
 
 pub(super) struct Cursor<'a> {
     script: &'a Script,
@@ -21,7 +19,7 @@ impl<'a> Cursor<'a> {
     pub fn new(script: &'a Script, tokens: Vec<TokenWithSpan>) -> Self {
         Self {
             script,
-            parser: Parser::new(&Redshift).with_recursion_limit(NESTING_LIMIT).with_tokens_with_locations(tokens),
+            parser: Parser::new(&Redshift).with_recursion_limit(NESTING_LIMIT * 5).with_tokens_with_locations(tokens),
         }
     }
 
@@ -29,10 +27,7 @@ impl<'a> Cursor<'a> {
     pub fn delegate<T>(&mut self, parse: impl FnOnce(&mut Parser<'static>) -> Result<T, ParserError>) -> Result<T> {
         parse(&mut self.parser).map_err(|cause| {
             let (ParserError::ParserError(message) | ParserError::TokenizerError(message)) = cause else {
-                return columnar::error!(
-                    Programming,
-                    "the statement is nested too deeply: the limit is {NESTING_LIMIT} levels"
-                );
+                return too_deep();
             };
             let (message, place) = message.rsplit_once(" at Line: ").unwrap_or((&message, ""));
             let location = place

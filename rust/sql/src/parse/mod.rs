@@ -6,11 +6,14 @@ mod create;
 mod cursor;
 mod dml;
 mod external;
+mod named;
+mod outline;
 mod tokens;
 mod transfer;
 
 use columnar::{Error, Result, bail, unsupported};
 use cursor::Cursor;
+pub use outline::{Outline, outline, split_script};
 use sqlparser::tokenizer::{Location, Token};
 use tokens::Script;
 
@@ -42,13 +45,14 @@ pub fn parse_script(sql: &str, options: ParseOptions) -> Result<Vec<Parsed>> {
         if cursor.peek() == &Token::EOF {
             return Ok(statements);
         }
-        let start = cursor.location();
-        let ((statement, written), text) = (cursor.with_text(Cursor::statement)?, cursor.loggable_text(start));
-        if !cursor.at_end() {
-            return cursor.expected("the end of the statement");
-        }
-        statements.push(Parsed { statement, text, fingerprint: xxhash_rust::xxh3::xxh3_128(written.as_bytes()) });
+        statements.push(cursor.parsed()?);
     }
+}
+
+/// Parses a name that is given in a string.
+pub fn parse_name(sql: &str) -> Result<Vec<String>> {
+    let (script, tokens) = Script::tokenize(sql, ParseOptions::default())?;
+    Cursor::new(&script, tokens).name()
 }
 
 /// Parses the stored text of a view, or the query of an UNLOAD.
@@ -78,6 +82,15 @@ pub fn parse_expression(sql: &str) -> Result<ast::Expr> {
 }
 
 impl Cursor<'_> {
+    fn parsed(&mut self) -> Result<Parsed> {
+        let start = self.location();
+        let ((statement, written), text) = (self.with_text(Self::statement)?, self.loggable_text(start));
+        if !self.at_end() {
+            return self.expected("the end of the statement");
+        }
+        Ok(Parsed { statement, text, fingerprint: xxhash_rust::xxh3::xxh3_128(written.as_bytes()) })
+    }
+
     fn statement(&mut self) -> Result<Statement> {
         match self.peek_word() {
             "with" => self.with_statement(),
@@ -93,8 +106,8 @@ impl Cursor<'_> {
             "create" => self.create(),
             "alter" => self.alter(),
             "drop" => self.drop(),
-            word @ ("call" | "declare" | "fetch" | "close" | "prepare" | "execute" | "deallocate" | "cancel"
-            | "refresh" | "savepoint" | "release" | "attach" | "detach" | "desc" | "use") => {
+            "declare" | "fetch" | "close" | "prepare" | "execute" | "deallocate" => self.named(),
+            word @ ("call" | "cancel" | "refresh" | "savepoint" | "release" | "attach" | "detach" | "desc" | "use") => {
                 unsupported!("the statement {}", word.to_uppercase())
             }
             _ => self.control(),

@@ -1,7 +1,7 @@
 //! Turns text into tokens as Redshift reads them: names folded, escapes resolved, placeholders numbered.
 
 use columnar::{Error, Result, bail, error};
-use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace};
+use sqlparser::tokenizer::{Location, Token, TokenWithSpan, Tokenizer, Whitespace, Word};
 
 use super::ParseOptions;
 use crate::dialect::Redshift;
@@ -11,6 +11,8 @@ const SCRIPT_BYTES: usize = 16 << 20;
 const NAME_BYTES: usize = 127;
 /// The parser nests a chain of operators one level for each, and a tree that deep must still be dropped.
 const OPERATOR_LIMIT: usize = 30_000;
+/// Checked here too, since sqlparser reports some overruns of its own limit as syntax errors.
+pub(super) const NESTING_LIMIT: usize = 500;
 const SECRET_WORDS: [&str; 6] =
     ["credentials", "access_key_id", "secret_access_key", "session_token", "password", "master_symmetric_key"];
 
@@ -25,6 +27,25 @@ pub(super) struct Script {
     line_starts: Vec<usize>,
     /// The location last asked for and its offset, since locations are asked for in order.
     last: std::cell::Cell<(Location, usize)>,
+}
+
+pub(super) fn too_deep() -> Error {
+    error!(Programming, "the statement is nested too deeply: the limit is {NESTING_LIMIT} levels")
+}
+
+fn check_nesting(tokens: &[TokenWithSpan]) -> Result<()> {
+    let (mut depth, mut negations) = (0usize, 0);
+    for TokenWithSpan { token, .. } in tokens.iter().filter(|token| !matches!(token.token, Token::Whitespace(_))) {
+        let word =
+            if let Token::Word(word @ Word { quote_style: None, .. }) = token { word.value.as_str() } else { "" };
+        depth = (depth + usize::from(*token == Token::LParen || word == "case"))
+            .saturating_sub(usize::from(*token == Token::RParen || word == "end"));
+        negations = if word == "not" { negations + 1 } else { 0 };
+        if depth + negations > NESTING_LIMIT {
+            return Err(too_deep());
+        }
+    }
+    Ok(())
 }
 
 impl Script {
@@ -68,7 +89,7 @@ impl Script {
                 }
             }
             match &mut current.token {
-                Token::Whitespace(_) | Token::Eq => {}
+                Token::Whitespace(_) | Token::Eq | Token::Number(..) => {}
                 Token::Word(word) if word.value == "#" && word.quote_style.is_none() => current.token = Token::Sharp,
                 Token::Word(word) => {
                     if word.quote_style.is_some() {
@@ -103,7 +124,7 @@ impl Script {
         if let Some(given) = options.parameters.filter(|&given| given != placeholders) {
             bail!(Programming, "the SQL has {placeholders} %s placeholders, but {given} parameters were given");
         }
-        Ok((script.blanked_out(&hidden), kept))
+        check_nesting(&kept).map(|()| (script.blanked_out(&hidden), kept))
     }
 
     /// The stretches that may hold a credential. In a statement that takes some, that is every literal or comment

@@ -137,6 +137,9 @@ pub struct TableDefinition {
     pub auto_encoding: bool,
     pub backup: bool,
     pub constraints: Vec<Constraint>,
+    /// The number of its last committed OFFLOAD, or 0.
+    #[serde(default)]
+    pub last_offload: u64,
 }
 
 impl TableDefinition {
@@ -151,6 +154,7 @@ impl TableDefinition {
             auto_encoding: true,
             backup: true,
             constraints: Vec::new(),
+            last_offload: 0,
         }
     }
 
@@ -206,6 +210,16 @@ pub enum ConstraintKind {
     PrimaryKey,
     Unique,
     ForeignKey { table: Id, columns: Vec<u32> },
+}
+
+impl ConstraintKind {
+    pub fn words(&self) -> &'static str {
+        match self {
+            Self::PrimaryKey => "PRIMARY KEY",
+            Self::Unique => "UNIQUE",
+            Self::ForeignKey { .. } => "FOREIGN KEY",
+        }
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

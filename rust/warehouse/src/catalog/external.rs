@@ -55,20 +55,22 @@ impl Offloaded {
         Self { table, runs: Vec::new() }
     }
 
-    /// Counts a new run as committed, and gives the start of its files' names.
-    pub fn start_run(&mut self) -> String {
-        let run = (expr::text::datetime::now() as u64).max(self.runs.last().map_or(0, |last| last + 1));
+    /// Counts a run as committed, and gives the start of its files' names.
+    pub fn add_run(&mut self, run: u64, writer: u32) -> String {
         self.runs.push(run);
-        format!("offload_{}_{run}", self.table)
+        format!("offload_{}_{run}_{writer:08x}", self.table)
     }
 
-    /// Whether a file, or the hidden draft of one, is of a run that was never committed.
-    pub fn is_abandoned(&self, url: &str) -> bool {
-        let name = url.rsplit('/').next().unwrap_or_default().trim_start_matches('.');
-        let run = name
-            .strip_prefix(&format!("offload_{}_", self.table))
-            .and_then(|rest| rest.split('_').next()?.parse().ok());
-        run.is_some_and(|run| self.runs.binary_search(&run).is_err())
+    /// The run and the writer of a file, or of the hidden draft of one.
+    pub fn origin(&self, url: &str) -> Option<(u64, u32)> {
+        let name = url.rsplit('/').next()?.trim_start_matches('.');
+        let mut parts = name.strip_prefix(&format!("offload_{}_", self.table))?.split('_');
+        Some((parts.next()?.parse().ok()?, u32::from_str_radix(parts.next()?.get(..8)?, 16).ok()?))
+    }
+
+    /// Whether a file is of a run that this table does not list.
+    pub fn ignores(&self, url: &str) -> bool {
+        self.origin(url).is_some_and(|(run, _)| self.runs.binary_search(&run).is_err())
     }
 }
 

@@ -1,8 +1,10 @@
 //! What a warehouse holds: schemas, tables and views.
 
+mod database;
 mod definition;
 mod encodings;
 mod external;
+mod lock;
 mod store;
 
 use std::collections::BTreeMap;
@@ -11,8 +13,9 @@ use std::sync::Arc;
 pub use definition::*;
 pub use encodings::{check_encoding, stored_encoding};
 pub use external::*;
+pub use lock::Lock;
 use storage::{Contents, HotTable};
-pub use store::{ReadLock, Snapshot, Store};
+pub use store::{Snapshot, Store};
 
 pub type Id = u32;
 pub type Objects = BTreeMap<Id, Arc<Object>>;

@@ -8,12 +8,13 @@ use std::collections::{HashMap, HashSet};
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
-use columnar::{Error, Result, bail, error};
-use rusqlite::{Connection, OpenFlags, TransactionBehavior, params};
+use columnar::{Result, bail};
+use rusqlite::{Connection, TransactionBehavior, params};
 use storage::{Contents, FORMAT_VERSION, Part, Segment, SegmentStore};
 
+use super::database::{Database, Failure};
+use super::lock::Lock;
 use super::{Definition, Id, Kind, Object, Objects, PUBLIC_SCHEMA, Partition, partition_changes};
 
 const CATALOG_FILE: &str = "catalog.db";
@@ -33,21 +34,14 @@ pub struct Snapshot {
     pub objects: Arc<Objects>,
 }
 
-/// Released when dropped.
-pub struct ReadLock(#[expect(dead_code, reason = "holding the file holds its lock")] Option<File>);
-
 pub struct Store {
     /// `None` for a temporary warehouse, whose catalog is in memory alone.
-    disk: Option<(PathBuf, Connection)>,
+    disk: Option<(PathBuf, Database)>,
     latest: Snapshot,
     pub segments: SegmentStore,
     pub nodes: usize,
     pub slices_per_node: usize,
     has_garbage: bool,
-}
-
-fn failed(cause: impl std::fmt::Display) -> Error {
-    error!(Operational, "the warehouse's catalog failed: {cause}")
 }
 
 impl Store {
@@ -60,7 +54,7 @@ impl Store {
 
     /// `nodes` and `slices_per_node` are for a warehouse that does not exist yet.
     pub fn open(folder: &Path, nodes: usize, slices_per_node: usize, read_only: bool) -> Result<Self> {
-        let folder = std::path::absolute(folder)?;
+        let folder: PathBuf = std::path::absolute(folder)?.components().collect();
         Self::open_folder(&folder, nodes, slices_per_node, read_only)
             .map_err(|cause| cause.within(format_args!("cannot open the warehouse {}", folder.display())))
     }
@@ -75,10 +69,10 @@ impl Store {
             }
             store.create(folder)?;
         }
-        let flags = if read_only { OpenFlags::SQLITE_OPEN_READ_ONLY } else { OpenFlags::SQLITE_OPEN_READ_WRITE };
-        let connection = Connection::open_with_flags(&path, flags | OpenFlags::SQLITE_OPEN_NO_MUTEX).map_err(failed)?;
-        connection.busy_timeout(Duration::from_secs(60)).map_err(failed)?;
-        let pragma = |name| connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0)).map_err(failed);
+        let database = Database::open(&path, read_only)?;
+        let pragma = |name| {
+            database.with(|connection| Ok(connection.pragma_query_value(None, name, |row| row.get::<_, u32>(0))?))
+        };
         match (pragma("application_id")?, pragma("user_version")?) {
             (APPLICATION_ID, FORMAT_VERSION) => {}
             (APPLICATION_ID, other) => bail!(
@@ -87,13 +81,16 @@ impl Store {
             ),
             _ => bail!(Operational, "its {CATALOG_FILE} is not a slicehouse catalog"),
         }
-        connection.pragma_update(None, "synchronous", "FULL").map_err(failed)?;
-        let shape = connection.query_row("SELECT nodes, slices_per_node FROM warehouse", [], |row| {
-            Ok([row.get::<_, u32>(0)?, row.get(1)?])
+        database.keep_log_files()?;
+        let shape = database.with(|connection| {
+            connection.pragma_update(None, "synchronous", "FULL")?;
+            Ok(connection.query_row("SELECT nodes, slices_per_node FROM warehouse", [], |row| {
+                Ok([row.get::<_, u32>(0)?, row.get(1)?])
+            })?)
         });
-        [store.nodes, store.slices_per_node] = shape.map_err(failed)?.map(|count| count as usize);
+        [store.nodes, store.slices_per_node] = shape?.map(|count| count as usize);
         (store.disk, store.latest, store.has_garbage) =
-            (Some((folder.into(), connection)), Snapshot::default(), !read_only);
+            (Some((folder.into(), database)), Snapshot::default(), !read_only);
         store.sweep();
         Ok(store)
     }
@@ -101,8 +98,7 @@ impl Store {
     /// The catalog is made under another name, so that it is never seen half made.
     fn create(&self, folder: &Path) -> Result<()> {
         fs::create_dir_all(&self.segments.folder)?;
-        let lock = File::create(folder.join("write.lock"))?;
-        lock.lock()?;
+        let _turn = Lock::exclusive(&folder.join("write.lock"))?;
         if folder.join(CATALOG_FILE).exists() {
             return Ok(());
         }
@@ -112,19 +108,17 @@ impl Store {
         File::create(folder.join("read.lock"))?;
         let draft = folder.join("catalog.new");
         File::create(&draft)?;
-        let connection = Connection::open(&draft).map_err(failed)?;
-        let setup =
-            format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION}; {TABLES}");
-        connection.execute_batch(&format!("PRAGMA auto_vacuum = FULL; BEGIN; {setup}")).map_err(failed)?;
-        connection
-            .execute("INSERT INTO warehouse VALUES (1, ?, ?)", [self.nodes as u32, self.slices_per_node as u32])
-            .map_err(failed)?;
-        write_object(&connection, None, self.latest.objects.get(&PUBLIC_SCHEMA).map(Arc::as_ref)).map_err(failed)?;
-        connection.execute_batch("COMMIT; PRAGMA journal_mode = WAL;").map_err(failed)?;
-        connection.close().map_err(|(_, cause)| failed(cause))?;
+        Database::open(&draft, false)?.with(|connection| {
+            let marks = format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};");
+            connection.execute_batch(&format!("PRAGMA auto_vacuum = FULL; BEGIN; {marks} {TABLES}"))?;
+            connection
+                .execute("INSERT INTO warehouse VALUES (1, ?, ?)", [self.nodes as u32, self.slices_per_node as u32])?;
+            write_object(connection, None, self.latest.objects.get(&PUBLIC_SCHEMA).map(Arc::as_ref))?;
+            Ok(connection.execute_batch("COMMIT; PRAGMA journal_mode = WAL;")?)
+        })?;
         fs::rename(draft, folder.join(CATALOG_FILE))?;
         #[cfg(unix)]
-        File::open(folder)?.sync_all()?;
+        folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())?;
         Ok(())
     }
 
@@ -132,28 +126,23 @@ impl Store {
         self.nodes * self.slices_per_node
     }
 
-    fn lock_file(&self, name: &str) -> Result<Option<File>> {
-        let open = |path: PathBuf| if path.exists() { File::open(path) } else { File::create(path) };
-        Ok(self.disk.as_ref().map(|(folder, _)| open(folder.join(name))).transpose()?)
+    fn lock<T>(&self, name: &str, take: fn(&Path) -> Result<T>) -> Result<Option<T>> {
+        self.disk.as_ref().map(|(folder, _)| take(&folder.join(name))).transpose()
     }
 
-    pub fn lock_for_reading(&self) -> Result<ReadLock> {
-        let file = self.lock_file("read.lock")?;
-        file.iter().try_for_each(File::lock_shared)?;
-        Ok(ReadLock(file))
+    pub fn lock_for_reading(&self) -> Result<Option<Lock>> {
+        self.lock("read.lock", Lock::shared)
     }
 
-    /// Waits for other writers. The lock is held until the file is dropped.
-    pub fn lock_for_writing(&self) -> Result<Option<File>> {
-        let file = self.lock_file("write.lock")?;
-        file.iter().try_for_each(File::lock)?;
-        Ok(file)
+    /// Waits for other writers.
+    pub fn lock_for_writing(&self) -> Result<Option<Lock>> {
+        self.lock("write.lock", Lock::exclusive)
     }
 
     /// The newest commit, reading only the objects that have changed.
     pub fn snapshot(&mut self) -> Result<Snapshot> {
-        if let Some((_, connection)) = &self.disk {
-            let read = || {
+        if let Some((_, database)) = &self.disk {
+            let read = |connection: &mut Connection| {
                 let transaction = connection.unchecked_transaction()?;
                 let version = transaction
                     .prepare_cached("SELECT version FROM warehouse")?
@@ -162,7 +151,7 @@ impl Store {
                     .then(|| Ok(Snapshot { version, objects: Arc::new(self.read_objects(&transaction)?) }))
                     .transpose()
             };
-            if let Some(newer) = read().map_err(|cause: Failure| failed(cause))? {
+            if let Some(newer) = database.with(read)? {
                 self.latest = newer;
             }
         }
@@ -247,8 +236,8 @@ impl Store {
     /// Stores the objects at `changed`. The caller holds the write lock, and `objects` builds on the newest commit.
     pub fn commit(&mut self, objects: Objects, changed: &[Id]) -> Result<()> {
         let version = self.latest.version + 1;
-        if let Some((_, connection)) = &mut self.disk {
-            let mut write = || -> Result<_, Failure> {
+        if let Some((_, database)) = &self.disk {
+            let write = |connection: &mut Connection| {
                 let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
                 for id in changed {
                     self.has_garbage |= write_object(
@@ -266,7 +255,7 @@ impl Store {
                     .for_each(|part| part.segment.keep_file());
                 Ok(transaction.commit()?)
             };
-            write().map_err(failed)?;
+            database.with(write)?;
         }
         self.latest = Snapshot { version, objects: Arc::new(objects) };
         Ok(())
@@ -278,24 +267,22 @@ impl Store {
     }
 
     fn try_sweep(&mut self) -> Result<bool> {
-        let Some(_lock) = self.lock_file("read.lock")?.filter(|lock| lock.try_lock().is_ok()) else { return Ok(false) };
+        let Some(lock) = self.lock("read.lock", Lock::try_exclusive)?.flatten() else { return Ok(false) };
         let objects = self.snapshot()?.objects;
+        let found = fs::read_dir(&self.segments.folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        // No later commit can list a file that is unlisted now, so readers need not wait for the removal.
+        drop(lock);
         let listed: HashSet<_> = objects
             .values()
             .flat_map(|object| object.contents().parts)
             .map(|part| self.segments.path(&part.segment.id))
             .collect();
-        for entry in fs::read_dir(&self.segments.folder)? {
-            let path = entry?.path();
-            if path.extension().is_some_and(|extension| extension == "seg") && !listed.contains(&path) {
-                fs::remove_file(path)?;
-            }
-        }
+        let is_garbage =
+            |path: &PathBuf| path.extension().is_some_and(|extension| extension == "seg") && !listed.contains(path);
+        found.into_iter().filter(is_garbage).try_for_each(fs::remove_file)?;
         Ok(true)
     }
 }
-
-type Failure = Box<dyn std::error::Error>;
 
 fn read_partitions(connection: &Connection, id: Id) -> Result<Vec<Arc<Partition>>, Failure> {
     let read = |row: &rusqlite::Row| {

@@ -243,7 +243,7 @@ impl ExternalDefinition {
         let admits = self
             .offloaded
             .clone()
-            .map(|offloaded| Arc::new(move |file: &spectrum::File| !offloaded.is_abandoned(&file.url)) as _);
+            .map(|offloaded| Arc::new(move |file: &spectrum::File| !offloaded.ignores(&file.url)) as _);
         Ok(Description {
             keys,
             matching: if by_position { Matching::Position { fewer: true, more: true } } else { Matching::Name },

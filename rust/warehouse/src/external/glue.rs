@@ -1,5 +1,6 @@
 //! External schemas whose tables are in the AWS Glue Data Catalog.
 
+use std::collections::{BTreeMap, HashMap};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::sync::Arc;
 
@@ -26,15 +27,26 @@ struct GlueTable {
     input_format: String,
     output_format: String,
     serde: String,
-    serde_properties: std::collections::BTreeMap<String, String>,
+    serde_properties: BTreeMap<String, String>,
     location: String,
-    properties: std::collections::BTreeMap<String, String>,
+    properties: BTreeMap<String, String>,
 }
 
 #[derive(Serialize, Deserialize, Hash)]
 struct GluePartition {
     values: Vec<String>,
     location: String,
+}
+
+impl GluePartition {
+    /// In one spelling, so that `month=01` is found as 1.
+    fn key(&self, keys: &[Field]) -> Vec<Option<String>> {
+        let value = |(text, key): (&String, &Field)| {
+            let text = Some(text.clone()).filter(|text| text != hive::NULL);
+            hive::value_of(text.as_deref(), key).map_or(text, |value| hive::text_of(&value, key.ty))
+        };
+        self.values.iter().zip(keys).map(value).collect()
+    }
 }
 
 impl GlueTable {
@@ -138,16 +150,10 @@ impl Database {
         (schema.version, &table, &partitions).hash(&mut hasher);
         let (name, mut external) = (table.name.clone(), table.definition()?);
         let keys = external.key_fields();
-        for GluePartition { values, location } in partitions {
-            // In one spelling, so that `month=01` is found as 1.
-            let value = |(text, key): (String, &Field)| {
-                let text = Some(text).filter(|text| text != hive::NULL);
-                hive::value_of(text.as_deref(), key).map_or(text, |value| hive::text_of(&value, key.ty))
-            };
-            external
-                .partitions
-                .push(Arc::new(Partition { values: values.into_iter().zip(&keys).map(value).collect(), location }));
-        }
+        external.partitions = partitions
+            .into_iter()
+            .map(|own| Arc::new(Partition { values: own.key(&keys), location: own.location }))
+            .collect();
         external.partitions.sort();
         Ok(Object::new(
             id,
@@ -185,12 +191,18 @@ impl Database {
         let (gone, added) = partition_changes(old.map_or(&[], |old| &old.partitions), &new.partitions);
         let (moved, added): (Vec<_>, Vec<_>) =
             added.into_iter().partition(|partition| old.is_some_and(|old| old.search(&partition.values).is_ok()));
-        let gone = gone.into_iter().filter(|partition| new.search(&partition.values).is_err()).collect();
+        let gone: Vec<_> = gone.into_iter().filter(|partition| new.search(&partition.values).is_err()).collect();
+        let stored: Vec<GluePartition> =
+            if gone.len() + moved.len() > 0 { self.call("partitions", json!({ "name": name }))? } else { Vec::new() };
+        let keys = new.key_fields();
+        let spellings: HashMap<_, _> = stored.into_iter().map(|own| (own.key(&keys), own.values)).collect();
         for (operation, partitions) in
             [("drop_partitions", gone), ("update_partitions", moved), ("add_partitions", added)]
         {
             let spelled = |partition: &&Partition| GluePartition {
-                values: partition.values.iter().map(|value| value.clone().unwrap_or(hive::NULL.into())).collect(),
+                values: spellings.get(&partition.values).cloned().unwrap_or_else(|| {
+                    partition.values.iter().map(|value| value.clone().unwrap_or(hive::NULL.into())).collect()
+                }),
                 location: partition.location.clone(),
             };
             if !partitions.is_empty() {

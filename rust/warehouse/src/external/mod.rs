@@ -13,6 +13,7 @@ use std::sync::Arc;
 
 use columnar::{Result, bail};
 pub use glue::Glue;
+pub use offload::offload_fields;
 use spectrum::{Access, Credentials, Description, ExternalTable, Hints, Lake, Listing, Partition, hive};
 use sql::statement::Options;
 

@@ -16,13 +16,31 @@ use storage::Deletions;
 use super::anchored;
 use super::unload::split_keys;
 use crate::Outcome;
-use crate::catalog::{Definition, ExternalDefinition, ExternalSource, Kind, Object, Offloaded, PUBLIC_SCHEMA, quoted};
+use crate::catalog::{
+    Definition, ExternalDefinition, ExternalSource, Kind, Object, Offloaded, PUBLIC_SCHEMA, TableDefinition, quoted,
+};
 use crate::resolve::Resolver;
 use crate::statement::Context;
 
 const COLD_SCHEMA: &str = "cold";
 
+pub fn offload_fields() -> [Field; 5] {
+    let (count, name) = (|name| Field::new(name, SqlType::BigInt), |name| Field::new(name, SqlType::TEXT));
+    [count("rows"), count("files"), count("bytes"), name("external_table"), name("view")]
+}
+
 impl Context<'_> {
+    /// Tells this warehouse's files from those of a copy of it, whose tables have the same ids.
+    fn writer(&self) -> u32 {
+        xxhash_rust::xxh3::xxh3_64(self.environment.segments.folder.as_os_str().as_encoded_bytes()) as u32
+    }
+
+    /// Whether a file is of a run that was interrupted. Those of a cold table that was dropped are not.
+    fn is_leftover(&self, hot: &Object, url: &str) -> bool {
+        let last = hot.definition.as_table().map_or(0, |table| table.last_offload);
+        Offloaded::new(hot.id).origin(url).is_some_and(|(run, writer)| run > last && writer == self.writer())
+    }
+
     fn cold_schema(&mut self) -> Result<std::sync::Arc<Object>> {
         let source = ExternalSource { database: COLD_SCHEMA.into(), ..ExternalSource::default() };
         match self.transaction.find(None, COLD_SCHEMA) {
@@ -49,7 +67,7 @@ impl Context<'_> {
                 .lake
                 .files(&Listing::Partition(location.clone()))?
                 .iter()
-                .find(|file| !Offloaded::new(hot.id).is_abandoned(&file.url))
+                .find(|file| !self.is_leftover(hot, &file.url))
             {
                 bail!(Operational, "a table is first offloaded to an empty folder, and {location} has {}", file.url);
             }
@@ -139,10 +157,11 @@ impl Context<'_> {
         // Other writers wait meanwhile, so these are of no run that is still going.
         existing_files(&lake, &with_slash(&external.location))?
             .iter()
-            .filter(|url| offloaded.is_abandoned(url))
+            .filter(|url| self.is_leftover(&hot, url))
             .try_for_each(|url| remove_file(&lake, url))?;
 
-        let to = self.table_destination(&external, offloaded.start_run(), fields, written, keys)?;
+        let run = (self.started_at as u64).max(design.last_offload + 1);
+        let to = self.table_destination(&external, offloaded.add_run(run, self.writer()), fields, written, keys)?;
         let deletions = Mutex::new(Deletions::new(&table.contents));
         let delete = |batch: &columnar::Batch| {
             let mut deletions = deletions.lock();
@@ -163,16 +182,10 @@ impl Context<'_> {
             95,
             &self.load_settings(&hot)?,
         )?;
-        self.transaction.refill(&hot, remaining);
+        let kind = Kind::Table(TableDefinition { last_offload: run, ..design.clone() });
+        self.transaction.put(hot.id, Definition { kind, ..hot.definition.clone() }, remaining);
         self.create_view(&view)?;
 
-        let columns = [
-            ("rows", SqlType::BigInt),
-            ("files", SqlType::BigInt),
-            ("bytes", SqlType::BigInt),
-            ("external_table", SqlType::TEXT),
-            ("view", SqlType::TEXT),
-        ];
         let row: Vec<Value> = vec![
             moved.into(),
             count.into(),
@@ -180,7 +193,7 @@ impl Context<'_> {
             format!("{COLD_SCHEMA}.{name}").into(),
             view.name.join(".").into(),
         ];
-        Outcome::table("OFFLOAD", &columns.map(|(name, ty)| Field::new(name, ty)), &[row])
+        Outcome::table("OFFLOAD", &offload_fields(), &[row])
     }
 
     /// The view over a table and its offloaded rows. Only one that an earlier run made is replaced.

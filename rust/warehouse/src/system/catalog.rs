@@ -6,16 +6,47 @@ use columnar::{Result, SqlType};
 use storage::Distribution;
 
 use super::external::with_glue;
+use super::postgres::{OWNER, keys};
 use super::{Rows, View, row};
-use crate::catalog::{ColumnDefinition, ConstraintKind, Kind, Object};
+use crate::catalog::{ColumnDefinition, Kind, Object};
 use crate::resolve::Resolver;
 use crate::statement::Context;
 use crate::{DATABASE, USER};
 
 pub(super) const VIEWS: &[View] = &[
     View { name: "pg_table_def", columns: "schemaname tablename column type encoding distkey:bool sortkey:int notnull:bool", rows: table_def },
-    View { name: "pg_namespace", columns: "oid:int nspname nspowner:int", rows: |context| Ok(schemas(context).map(|schema| row![schema.id, schema.name(), 100]).collect()) },
     View {
+name: "pg_get_late_binding_view_cols",
+columns: "view_schema view_name col_name col_type col_num:int",
+rows: |context| {
+let late = relations(context).filter(|(_, object)| is_unbound(object) && object.external().is_none());
+let describe = |(schema, view): (String, &Arc<Object>)| -> Rows {
+current_columns(context, view).into_iter().zip(1..).map(|(column, number)| row![&schema, view.name(), column.field.name, column.field.ty.to_string(), number]).collect()
+};
+Ok(late.flat_map(describe).collect())
+},
+},
+View {
+name: "svv_all_schemas",
+columns: "database_name schema_name schema_owner:int schema_type",
+rows: |context| Ok(schemas(context).map(|schema| row![DATABASE, schema.name(), OWNER, if schema.external_source().is_some() { "external" } else { "local" }]).collect()),
+},
+View {
+name: "svv_all_tables",
+columns: "database_name schema_name table_name table_type remarks",
+rows: |context| Ok(tables(context, true)?.into_iter().map(|mut row| {
+row[3] = row[3].as_text().map(|kind| kind.replace("BASE ", "")).into();
+row
+}).collect()),
+},
+View {
+name: "svv_all_columns",
+columns: "database_name schema_name table_name column_name ordinal_position:int column_default is_nullable data_type
+                  character_maximum_length:int numeric_precision:int numeric_precision_radix:int numeric_scale:int datetime_precision:int
+                  collation_name udt_name remarks",
+rows: |context| columns(context, true),
+},
+View {
         name: "pg_tables",
         columns: "schemaname tablename tableowner",
         rows: |context| Ok(relations(context).filter(|(_, object)| object.table.is_some()).map(|(schema, object)| row![schema, object.name(), USER]).collect()),
@@ -27,7 +58,7 @@ pub(super) const VIEWS: &[View] = &[
         name: "svv_columns",
         columns: "table_catalog table_schema table_name column_name ordinal_position:int column_default is_nullable data_type
                   character_maximum_length:int numeric_precision:int numeric_precision_radix:int numeric_scale:int datetime_precision:int
-                  collation_name udt_name remarks",
+                  collation_name ?domain_name udt_name remarks",
         rows: |context| columns(context, true),
     },
     View {
@@ -82,11 +113,50 @@ fn view_texts<'a>(context: &'a Context) -> impl Iterator<Item = (String, &'a str
 }
 
 /// Whether only the SVV views know its columns.
-fn is_unbound(object: &Object) -> bool {
+pub(super) fn is_unbound(object: &Object) -> bool {
     matches!(
         &object.definition.kind,
         Kind::ExternalTable(_) | Kind::View(crate::catalog::ViewDefinition { late_binding: true, .. })
     )
+}
+
+/// What Redshift shows of a column besides its type.
+#[derive(Default)]
+pub(super) struct Facts<'a> {
+    pub encoding: &'a str,
+    pub is_dist_key: bool,
+    /// Its place in the key, from 1, or 0. Signs alternate in an interleaved key.
+    pub sort_key: i64,
+    pub default: Option<String>,
+}
+
+pub(super) fn column_facts(object: &Object, position: usize) -> Facts<'_> {
+    let Some(table) = object.definition.as_table() else { return Facts { encoding: "none", ..Facts::default() } };
+    let (column, place) = (
+        &table.columns[position],
+        table.sort_key.columns.iter().position(|&key| key == position).map_or(0, |place| place as i64 + 1),
+    );
+    let identity = column.identity.map(|identity| {
+        format!("\"identity\"({}, {position}, '{},{}'::text)", object.id, identity.seed, identity.step)
+    });
+    Facts {
+        encoding: Some(table.encoding_name(position, object.is_temporary()))
+            .filter(|&name| name != "raw")
+            .unwrap_or("none"),
+        is_dist_key: table.distribution == Distribution::Key(position),
+        sort_key: if table.sort_key.interleaved && place % 2 == 1 { -place } else { place },
+        default: column.default.clone().or(identity),
+    }
+}
+
+/// A late-binding view has those that its query gives now.
+fn current_columns(context: &Context, object: &Object) -> Vec<ColumnDefinition> {
+    match &object.definition.kind {
+        Kind::View(view) if view.late_binding => ColumnDefinition::all_plain(
+            Resolver::new(context).open(object).map(|relation| relation.fields()).unwrap_or_default(),
+        ),
+        _ => object.definition.columns().to_vec(),
+    }
 }
 
 fn table_def(context: &Context) -> Result<Rows> {
@@ -95,28 +165,15 @@ fn table_def(context: &Context) -> Result<Rows> {
     for (schema, object) in relations(context).filter(|(_, object)| {
         !is_unbound(object) && (object.is_temporary() || visible.contains(&object.definition.schema))
     }) {
-        let table = object.definition.as_table();
         for (position, column) in object.definition.columns().iter().enumerate() {
-            let encoding = table
-                .map(|table| table.encoding_name(position, object.is_temporary()))
-                .filter(|&name| name != "raw")
-                .unwrap_or("none");
-            let place = table.and_then(|table| {
-                Some((
-                    table.sort_key.columns.iter().position(|&key| key == position)? as i64 + 1,
-                    table.sort_key.interleaved,
-                ))
-            });
-            let sort_key =
-                place.map_or(0, |(place, interleaved)| if interleaved && place % 2 == 1 { -place } else { place });
-            let dist_key = table.is_some_and(|table| table.distribution == Distribution::Key(position));
+            let Facts { encoding, is_dist_key, sort_key, .. } = column_facts(object, position);
             rows.push(row![
                 &schema,
                 object.name(),
                 &column.field.name,
                 column.field.ty.to_string(),
                 encoding,
-                dist_key,
+                is_dist_key,
                 sort_key,
                 column.not_null
             ]);
@@ -144,13 +201,7 @@ fn columns(context: &Context, with_unbound: bool) -> Result<Rows> {
         .into_iter()
         .filter(|(_, object)| with_unbound || !is_unbound(object))
     {
-        let columns = match &object.definition.kind {
-            Kind::View(view) if view.late_binding => ColumnDefinition::all_plain(
-                Resolver::new(context).open(&object).map(|relation| relation.fields()).unwrap_or_default(),
-            ),
-            _ => object.definition.columns().to_vec(),
-        };
-        for (column, number) in columns.into_iter().zip(1..) {
+        for (column, number) in current_columns(context, &object).into_iter().zip(1..) {
             let ty = column.field.ty;
             let (precision, radix, scale): (Option<u32>, Option<u32>, Option<u32>) = match ty {
                 SqlType::Decimal(precision, scale) => (Some(precision.into()), Some(10), Some(scale.into())),
@@ -158,9 +209,6 @@ fn columns(context: &Context, with_unbound: bool) -> Result<Rows> {
                 _ if ty.is_float() => (Some(if ty == SqlType::Real { 24 } else { 53 }), Some(2), None),
                 _ => (None, None, None),
             };
-            let identity = column.identity.map(|identity| {
-                format!("\"identity\"({}, {}, '{},{}'::text)", object.id, number - 1, identity.seed, identity.step)
-            });
             let (nullable, fraction) = (
                 if column.not_null { "NO" } else { "YES" },
                 (ty.has_date() && ty != SqlType::Date || ty.is_time()).then_some(6),
@@ -172,7 +220,7 @@ fn columns(context: &Context, with_unbound: bool) -> Result<Rows> {
                 object.name(),
                 column.field.name,
                 number,
-                column.default.or(identity),
+                column_facts(&object, number - 1).default,
                 nullable,
                 ty.name()
             ];
@@ -194,24 +242,18 @@ fn columns(context: &Context, with_unbound: bool) -> Result<Rows> {
 
 fn constraints(context: &Context, by_column: bool) -> Rows {
     let mut rows = Vec::new();
-    for (schema, object) in relations(context) {
-        for constraint in object.definition.as_table().iter().flat_map(|table| &table.constraints) {
-            let start = row![DATABASE, &schema, &constraint.name, DATABASE, &schema, object.name()];
-            let kind = match constraint.kind {
-                ConstraintKind::PrimaryKey => "PRIMARY KEY",
-                ConstraintKind::Unique => "UNIQUE",
-                ConstraintKind::ForeignKey { .. } => "FOREIGN KEY",
-            };
-            let name = |id: &u32| {
-                object.definition.columns().iter().find(|column| column.id == *id).map(|column| &column.field.name)
-            };
-            let ends: Rows = if by_column {
-                constraint.columns.iter().zip(1..).map(|(id, number)| row![name(id), number]).collect()
-            } else {
-                vec![row![kind]]
-            };
-            rows.extend(ends.into_iter().map(|end| [start.clone(), end].concat()));
-        }
+    for super::postgres::Key { table, constraint } in keys(context) {
+        let schema = context.schema_name(table);
+        let start = row![DATABASE, &schema, &constraint.name, DATABASE, &schema, table.name()];
+        let name = |id: &u32| {
+            table.definition.columns().iter().find(|column| column.id == *id).map(|column| &column.field.name)
+        };
+        let ends: Rows = if by_column {
+            constraint.columns.iter().zip(1..).map(|(id, number)| row![name(id), number]).collect()
+        } else {
+            vec![row![constraint.kind.words()]]
+        };
+        rows.extend(ends.into_iter().map(|end| [start.clone(), end].concat()));
     }
     rows
 }

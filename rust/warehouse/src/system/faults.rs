@@ -12,7 +12,7 @@ pub(super) const VIEWS: &[View] = &[
     View {
         name: "stl_load_errors",
         columns: "userid:int slice:int tbl:int starttime:timestamp session:int query:int filename line_number:bigint colname type col_length
-                  ?position:int raw_line raw_field_value err_code:int err_reason ?is_partial:int ?start_offset:bigint ?copy_job_id:bigint",
+                  position:int raw_line raw_field_value err_code:int err_reason ?is_partial:int ?start_offset:bigint ?copy_job_id:bigint",
         rows: |context| faults(context, load_error),
     },
     View {
@@ -43,7 +43,7 @@ fn column(fault: &Fault) -> Option<&String> {
 fn load_error(query: &QueryRecord, fault: &Fault) -> Option<Vec<Value>> {
     let table = query.profile.loaded_table.filter(|_| matches!(fault.remedy, Remedy::Fail | Remedy::DropRow))?;
     let (ty, raw) = fault.value.as_ref().map(|(field, raw)| (field.ty, raw)).unzip();
-    let place = row![USER_ID, 0, table, query.started_at, std::process::id(), query.id, &*fault.file, fault.line];
+    let place = row![USER_ID, 0, table, query.started_at, query.pid, query.id, &*fault.file, fault.line];
     let length = ty.map(|ty| ty.length().unwrap_or(0).to_string());
     Some(
         [
@@ -52,6 +52,7 @@ fn load_error(query: &QueryRecord, fault: &Fault) -> Option<Vec<Value>> {
                 column(fault),
                 ty.map(|ty| ty.internal_name()),
                 length,
+                fault.position,
                 &fault.raw_line,
                 raw,
                 u32::from(fault.code),
@@ -70,7 +71,7 @@ fn replacement(query: &QueryRecord, fault: &Fault) -> Option<Vec<Value>> {
         0,
         table,
         query.started_at,
-        std::process::id(),
+        query.pid,
         &*fault.file,
         fault.line,
         column(fault),

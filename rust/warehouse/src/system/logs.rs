@@ -83,7 +83,7 @@ fn query(query: &QueryRecord) -> Vec<Value> {
         USER_ID,
         query.id,
         &query.label,
-        std::process::id(),
+        query.pid,
         DATABASE,
         &query.text,
         query.started_at,
@@ -234,6 +234,6 @@ fn alerts(query: &QueryRecord, step: &StepRecord) -> Rows {
     }
     alerts
         .into_iter()
-        .map(|(event, solution)| row![step.segment, step.step, std::process::id(), event, solution, step.ended_at])
+        .map(|(event, solution)| row![step.segment, step.step, query.pid, event, solution, step.ended_at])
         .collect()
 }

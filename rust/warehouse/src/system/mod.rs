@@ -4,14 +4,19 @@ mod advice;
 mod catalog;
 mod external;
 mod faults;
+mod functions;
 mod logs;
+mod postgres;
 mod storage;
+mod types;
 
 use std::sync::Arc;
 
 use columnar::source::{Batches, Placement, ScanRequest, Source, Table};
 use columnar::{Batch, Field, Result, SqlType, Value, unsupported};
 
+pub use self::functions::function;
+pub use self::types::{type_id, type_modifier, type_size, type_with_id};
 use crate::statement::Context;
 
 type Rows = Vec<Vec<Value>>;
@@ -35,6 +40,7 @@ struct View {
 fn views() -> impl Iterator<Item = &'static View> {
     catalog::VIEWS
         .iter()
+        .chain(postgres::VIEWS)
         .chain(storage::VIEWS)
         .chain(logs::VIEWS)
         .chain(advice::VIEWS)
@@ -59,6 +65,7 @@ pub fn view(context: &Context, schema: Option<&str>, name: &str) -> Result<Optio
         return Ok(None);
     };
     let field = |column: &str| match column.split_once(':') {
+        Some((name, "int2[]")) => Ok(Field::new(name, SqlType::SmallIntArray)),
         Some((name, ty)) => Ok(Field::new(name, sql::types::parse_type(ty, sql::types::TypeUse::Column)?)),
         None => Ok(Field::new(column, SqlType::TEXT)),
     };
