@@ -12,13 +12,13 @@ export PATH := $(VENV)/bin:$(PATH)
 # maturin refuses to choose between a virtual environment and an active conda one.
 unexport CONDA_PREFIX
 
-.PHONY: demo test bench notebooks lint build
+.PHONY: demo test bench notebooks fuzz lint build
 .NOTPARALLEL:
 
 demo: build
 	$(BIN)/slicehouse demo $(ARGS)
 
-test: .venv/test.installed build
+test: .venv/test.installed .venv/dbt/installed build
 	cargo test --release --workspace
 	$(BIN)/python -m pytest $(ARGS)
 
@@ -28,6 +28,11 @@ bench: .venv/bench.installed build
 
 notebooks: .venv/test.installed build
 	$(BIN)/python notebooks/refresh.py $(ARGS)
+
+# Runs every fuzz target, or those in ARGS, for ten minutes.
+fuzz: .venv/test.installed build
+	RUSTC_WORKSPACE_WRAPPER=$(CURDIR)/rust/fuzz/instrument cargo build --release --workspace --bins --features slicehouse-fuzz/libfuzzer
+	$(BIN)/python rust/fuzz/run.py $(CARGO_TARGET_DIR)/release/fuzz $(CARGO_TARGET_DIR)/fuzz 600 $(ARGS)
 
 lint: .venv/lint.installed build
 	cargo fmt --check
@@ -41,6 +46,11 @@ build: .venv/build.installed
 
 .venv/%.installed: pyproject.toml | .venv/created
 	$(BIN)/python -m pip install --quiet --group $*
+	@touch $@
+
+.venv/dbt/installed: pyproject.toml | .venv/created
+	$(BIN)/python -m venv --without-pip .venv/dbt
+	$(BIN)/python -m pip --python .venv/dbt/bin/python install --quiet --group dbt
 	@touch $@
 
 # pip reads dependency groups from 25.1 on.

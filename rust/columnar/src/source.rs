@@ -47,6 +47,11 @@ pub trait Table: Debug + Send + Sync {
         None
     }
 
+    /// The table with a row for each element of an array column. The element and then its members are further fields.
+    fn unnested(&self, _column: usize) -> Option<Arc<dyn Table>> {
+        None
+    }
+
     fn scan(&self, request: ScanRequest) -> Result<Arc<dyn Source>>;
 }
 

@@ -60,9 +60,12 @@ fn authenticate(wire: &mut Wire, secret: &Arc<Secret>, user: &str) -> Result<()>
     wire.socket.set_state(State::AuthenticationInProgress);
     let mut state = wire.runtime.block_on(exchange.begin(&wire.socket));
     loop {
-        match state.map_err(|_| error!(Operational, "password authentication failed for user \"{user}\""))? {
-            AuthState::InProgress(challenge) => wire.send(Reply::Authentication(challenge))?,
-            AuthState::Ok { final_message, .. } => {
+        match state {
+            Err(_) | Ok(AuthState::Failed(_)) => {
+                bail!(Operational, "password authentication failed for user \"{user}\"")
+            }
+            Ok(AuthState::InProgress(challenge)) => wire.send(Reply::Authentication(challenge))?,
+            Ok(AuthState::Ok { final_message, .. }) => {
                 return final_message
                     .into_iter()
                     .chain([Authentication::Ok])

@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, SchemaRef};
-use columnar::{Field, Result, SqlType, bail};
+use columnar::{Field, Result, Shape, SqlType, bail};
 
 use crate::File;
 
@@ -66,6 +66,8 @@ pub(crate) struct Wanted {
     /// The declared column that it is, or that it is a member of.
     pub root: usize,
     pub path: Vec<String>,
+    /// For a part of the elements of that array, the names that lead to it.
+    pub in_element: Option<Vec<String>>,
 }
 
 #[derive(Clone, Debug)]
@@ -77,8 +79,10 @@ pub(crate) enum Source {
 }
 
 /// The declared columns, the partition keys, and what `*` leaves out: `$path`, `$size` and the members of structs.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub(crate) struct Columns {
+    /// The array whose elements are the rows, if any.
+    pub unnested: Option<Wanted>,
     pub fields: Vec<Field>,
     pub sources: Vec<Source>,
     declared: usize,
@@ -87,7 +91,8 @@ pub(crate) struct Columns {
 
 impl Columns {
     pub fn new(declared: &[Field], keys: &[Field]) -> Self {
-        let stored = |field: Field, root, path| (field.clone(), Source::Stored(Wanted { field, root, path }));
+        let stored =
+            |field: Field, root, path| (field.clone(), Source::Stored(Wanted { field, root, path, in_element: None }));
         let members = declared.iter().enumerate().flat_map(|(root, whole)| {
             let member = move |(path, field): (Vec<String>, Field)| {
                 stored(field.named(format!("{}.{}", whole.name, path.join("."))), root, path)
@@ -103,7 +108,20 @@ impl Columns {
                 ])
                 .chain(members)
                 .unzip();
-        Self { fields, sources, declared: declared.len(), keys: keys.len() }
+        Self { unnested: None, fields, sources, declared: declared.len(), keys: keys.len() }
+    }
+
+    /// With an array's element, and then each of its members, as further columns.
+    pub fn unnesting(&self, column: usize) -> Option<Self> {
+        let (Source::Stored(array), None) = (&self.sources[column], &self.unnested) else { return None };
+        let Some(Shape::Array(element)) = array.field.shape.as_deref() else { return None };
+        let mut columns = Self { unnested: Some(array.clone()), ..self.clone() };
+        for (path, field) in [(Vec::new(), element.clone())].into_iter().chain(element.members()) {
+            let field = field.named([std::slice::from_ref(&array.field.name), &path].concat().join("."));
+            columns.fields.push(field.clone());
+            columns.sources.push(Source::Stored(Wanted { field, in_element: Some(path), ..array.clone() }));
+        }
+        Some(columns)
     }
 
     pub fn declared(&self) -> &[Field] {

@@ -47,6 +47,8 @@ pub(crate) struct Reading {
     pub journal: Arc<Journal>,
     /// The columns to decode. A format knows each by its position here, its slot.
     pub wanted: Vec<Wanted>,
+    /// The array whose elements are the rows, if any.
+    pub unnested: Option<Wanted>,
     /// For each of the request's columns: its field, where it is found, and its slot if it has one.
     pub requested: Vec<(Field, columns::Source, usize)>,
 }
@@ -66,7 +68,7 @@ impl Reading {
         let unread = (0..columns.fields.len())
             .filter(|column| table.tolerance.drops_rows() && !request.columns.contains(column));
         unread.for_each(|column| drop(enter(&column)));
-        Self { table, request, journal, wanted, requested }
+        Self { table, request, journal, wanted, unnested: columns.unnested.clone(), requested }
     }
 
     /// The value that one of the request's columns has throughout a file, or else its slot.

@@ -12,6 +12,7 @@ use crate::{File, Lake, Layout, Listing, Matching, TextFormat, Tolerance, avro, 
 
 /// What a partition is taken to hold while its files must not be listed.
 const UNLISTED_PARTITION_ROWS: f64 = 1e6;
+const ELEMENTS_PER_ROW: f64 = 4.0;
 
 #[derive(Clone, Debug)]
 pub enum Format {
@@ -229,7 +230,8 @@ impl Table for ExternalTable {
     }
 
     fn estimated_rows(&self) -> Result<f64> {
-        self.estimated_rows.get_or_init(|| self.estimate_rows()).clone()
+        let elements = if self.columns.unnested.is_some() { ELEMENTS_PER_ROW } else { 1.0 };
+        self.estimated_rows.get_or_init(|| Ok(self.estimate_rows()? * elements)).clone()
     }
 
     fn column_statistics(&self, column: usize) -> Result<ColumnStatistics> {
@@ -243,7 +245,7 @@ impl Table for ExternalTable {
                     null_share: 0.0,
                 }
             }
-            (columns::Source::Stored(wanted), Format::Parquet) if !self.unsettled => {
+            (columns::Source::Stored(wanted), Format::Parquet) if !self.unsettled && wanted.in_element.is_none() => {
                 parquet::statistics(self.parquet_footers()?, &self.description, wanted)
             }
             _ => ColumnStatistics::default(),
@@ -266,6 +268,13 @@ impl Table for ExternalTable {
         let unsettled = may_go && partitions.len() > 1 && partitions.iter().any(|partition| partition.files.is_none());
         let table = Self::over(self.description.clone(), self.columns.clone(), self.lake.clone(), partitions);
         Some(Arc::new(Self { all_partitions: self.all_partitions, unsettled, ..table }))
+    }
+
+    fn unnested(&self, column: usize) -> Option<Arc<dyn Table>> {
+        // Dropping an element would not drop its whole row.
+        let is_direct = matches!(self.description.format, Format::Parquet) && !self.description.tolerance.drops_rows();
+        let columns = Arc::new(self.columns.unnesting(column).filter(|_| is_direct)?);
+        Some(Arc::new(Self::over(self.description.clone(), columns, self.lake.clone(), self.partitions.clone())))
     }
 
     fn scan(&self, request: ScanRequest) -> Result<Arc<dyn Source>> {

@@ -54,7 +54,7 @@ impl Span {
 
     pub fn checked(self, bytes: &[u8]) -> Result<Reader<'_>> {
         let piece = self.unchecked(bytes)?;
-        if Reader(&bytes[self.start + self.length..]).i64()? as u64 != xxh3_64(piece.0) {
+        if Reader(&bytes[self.start + self.length..]).i64()? as u64 != xxh3_64(piece.0) && !cfg!(fuzzing) {
             return Err(error!(Operational, "the checksum of the block at byte {} does not match", self.start));
         }
         Ok(piece)

@@ -27,7 +27,7 @@ pub(crate) struct Footer {
     pub metadata: ArrowReaderMetadata,
     pub schema: FileSchema,
     /// Each top-level field's leaf columns.
-    leaves: Vec<Range<usize>>,
+    pub(super) leaves: Vec<Range<usize>>,
 }
 
 /// A column of a file, and how to read it as a declared type.

@@ -2,6 +2,7 @@
 
 mod chunk;
 mod column;
+mod elements;
 mod footer;
 mod hybrid;
 mod index;

@@ -4,6 +4,7 @@ use std::fs;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow::array::ArrayRef;
 use columnar::source::Zone;
 use columnar::{BLOCK_ROWS, Result, Value};
 use parquet::arrow::ProjectionMask;
@@ -13,9 +14,11 @@ use parquet::file::page_index::offset_index::PageLocation;
 
 use super::chunk::Chunk;
 use super::column::PageDecoder;
+use super::elements::{deliver_elements, wanted_leaves};
 use super::footer::FileColumn;
 use super::{Footer, index, malformed};
 use crate::block::Delivery;
+use crate::columns::Wanted;
 use crate::read_ahead::Fetched;
 use crate::scan::{DataFile, Reading, Split, Splits, one_piece};
 use crate::stored::{Stored, deliver, from_arrow, guarded};
@@ -28,10 +31,16 @@ pub(super) struct ScannedFile {
     footer: Arc<Footer>,
     /// For each slot; `None` where the file lacks it.
     pub columns: Vec<Option<FileColumn>>,
+    /// Which slots are parts of an array's elements, and so have no column of their own; and that array's leaves.
+    in_element: Vec<bool>,
+    element_leaves: Vec<usize>,
 }
 
 impl ScannedFile {
     pub fn zone(&self, group: usize, slot: usize) -> Zone {
+        if self.in_element[slot] {
+            return Zone::default();
+        }
         self.columns[slot]
             .as_ref()
             .map_or_else(|| Zone::of_value(&Value::Null), |column| column.zone(&self.footer.groups()[group]))
@@ -56,15 +65,23 @@ pub(crate) fn split<'a>(
     let (table, skipped, mut groups) = (&reading.table, &reading.request.counters.skipped_blocks, Vec::new());
     for (data, footer) in files {
         footer.schema.check(&data.file, &table.columns, &table.matching, "")?;
-        let columns = reading
-            .wanted
-            .iter()
-            .map(|wanted| footer.column(table, wanted).map_err(|cause| data.file.blame(&wanted.field.name, cause)));
+        let column = |wanted: &Wanted| match wanted.in_element {
+            Some(_) => Ok(None),
+            None => footer.column(table, wanted).map_err(|cause| data.file.blame(&wanted.field.name, cause)),
+        };
+        let leaves = |array: &Wanted| {
+            wanted_leaves(footer, reading, array).map_err(|cause| data.file.blame(&array.field.name, cause))
+        };
         let file = Arc::new(ScannedFile {
             data: data.clone(),
             footer: footer.clone(),
-            columns: columns.collect::<Result<_>>()?,
+            columns: reading.wanted.iter().map(column).collect::<Result<_>>()?,
+            in_element: reading.wanted.iter().map(|wanted| wanted.in_element.is_some()).collect(),
+            element_leaves: reading.unnested.as_ref().map(leaves).transpose()?.unwrap_or_default(),
         });
+        if reading.unnested.is_some() && file.element_leaves.is_empty() {
+            continue;
+        }
         for (index, group) in footer.groups().iter().enumerate().filter(|(_, group)| group.num_rows() > 0) {
             if reading.may_match(data, |slot| file.zone(index, slot)) {
                 let blocks = (0..group.num_rows() as usize).step_by(BLOCK_ROWS).collect();
@@ -105,8 +122,17 @@ pub(crate) fn split<'a>(
 
 enum Decoder {
     Pages(Box<PageDecoder>),
-    /// With the row that its next batch starts at.
-    Arrow(ParquetRecordBatchReader, usize),
+    Arrow(ArrowColumn),
+}
+
+/// With the row that its next batch starts at.
+struct ArrowColumn(ParquetRecordBatchReader, usize);
+
+impl ArrowColumn {
+    fn block(&mut self, start: usize) -> Result<ArrayRef> {
+        let skipped = (start - std::mem::replace(&mut self.1, start + BLOCK_ROWS)) / BLOCK_ROWS;
+        Ok(self.0.nth(skipped).transpose()?.ok_or_else(|| malformed("a column ends early"))?.column(0).clone())
+    }
 }
 
 impl Group {
@@ -131,21 +157,17 @@ impl Group {
         self.pages[slot].as_ref().filter(|_| self.is_thinned() && self.chunk(slot).is_some_and(PageDecoder::handles))
     }
 
-    fn chunk_ranges(&self, column: &FileColumn) -> impl Iterator<Item = Range<u64>> {
-        column
-            .leaves
-            .clone()
-            .map(|leaf| self.metadata().column(leaf).byte_range())
-            .map(|(start, length)| start..start + length)
+    fn chunk_ranges(&self, leaves: impl Iterator<Item = usize>) -> impl Iterator<Item = Range<u64>> {
+        leaves.map(|leaf| self.metadata().column(leaf).byte_range()).map(|(start, length)| start..start + length)
     }
 
     fn ranges(&self) -> Vec<Range<u64>> {
-        let mut ranges = Vec::new();
+        let mut ranges: Vec<_> = self.chunk_ranges(self.file.element_leaves.iter().copied()).collect();
         for (slot, column) in
             self.file.columns.iter().enumerate().filter_map(|(slot, column)| Some((slot, column.as_ref()?)))
         {
             let Some(pages) = self.chosen_pages(slot) else {
-                ranges.extend(self.chunk_ranges(column));
+                ranges.extend(self.chunk_ranges(column.leaves.clone()));
                 continue;
             };
             let mut needed: Vec<_> =
@@ -153,7 +175,7 @@ impl Group {
             needed.dedup();
             // Before the first page lies the dictionary.
             ranges.extend(
-                self.chunk_ranges(column)
+                self.chunk_ranges(column.leaves.clone())
                     .map(|chunk| chunk.start..pages[0].offset as u64)
                     .filter(|range| !range.is_empty()),
             );
@@ -173,13 +195,17 @@ impl Group {
             let (rows, pages) = (self.metadata().num_rows() as usize, self.chosen_pages(slot).cloned());
             return Ok(Decoder::Pages(Box::new(PageDecoder::new(chunk, metadata, rows, pages, plain)?)));
         }
+        self.arrow_reader(column.leaves.clone(), chunk, start).map(Decoder::Arrow)
+    }
+
+    fn arrow_reader(&self, leaves: impl Iterator<Item = usize>, chunk: Chunk, start: usize) -> Result<ArrowColumn> {
         let metadata = &self.file.footer.metadata;
         let reader = ParquetRecordBatchReaderBuilder::new_with_metadata(chunk, metadata.clone())
             .with_row_groups(vec![self.index])
-            .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), column.leaves.clone()))
+            .with_projection(ProjectionMask::leaves(metadata.parquet_schema(), leaves))
             .with_batch_size(BLOCK_ROWS)
             .with_offset(start);
-        Ok(Decoder::Arrow(reader.build().map_err(malformed)?, start))
+        Ok(ArrowColumn(reader.build().map_err(malformed)?, start))
     }
 
     fn read(&self, blocks: Range<usize>, fetched: Fetched, delivery: &mut Delivery) -> Result<bool> {
@@ -192,29 +218,36 @@ impl Group {
             return Ok(true);
         }
         let local: Option<Arc<fs::File>> = data.file.open_local()?.map(Arc::new);
+        let chunk = |leaves: &mut dyn Iterator<Item = usize>| {
+            Chunk::new(
+                self.chunk_ranges(leaves).map(|range| range.end).max().unwrap_or(0),
+                local.clone(),
+                fetched.clone(),
+                counters.clone(),
+            )
+        };
         let mut decoders: Vec<Option<Decoder>> = self.file.columns.iter().map(|_| None).collect();
         let mut decode = |slot: usize, rows: Range<usize>| -> Result<Stored> {
             let Some(column) = &self.file.columns[slot] else { return Ok(None) };
             if decoders[slot].is_none() {
-                let end = self.chunk_ranges(column).map(|range| range.end).max().unwrap_or(0);
-                decoders[slot] = Some(self.open(
-                    slot,
-                    column,
-                    Chunk::new(end, local.clone(), fetched.clone(), counters.clone()),
-                    rows.start,
-                )?);
+                decoders[slot] = Some(self.open(slot, column, chunk(&mut column.leaves.clone()), rows.start)?);
             }
             match decoders[slot].as_mut().expect("it was just opened") {
                 Decoder::Pages(pages) => Ok(Some((pages.read(rows.start, rows.len())?, column.stored))),
-                Decoder::Arrow(reader, next) => {
-                    let skipped = (rows.start - std::mem::replace(next, rows.start + BLOCK_ROWS)) / BLOCK_ROWS;
-                    let batch = reader.nth(skipped).transpose()?.ok_or_else(|| malformed("a column ends early"))?;
-                    from_arrow(batch.column(0), &reading.wanted[slot].path)
-                }
+                Decoder::Arrow(reader) => from_arrow(&reader.block(rows.start)?, &reading.wanted[slot].path),
             }
         };
-        deliver(delivery, self.blocks[blocks].iter().copied(), self.metadata().num_rows() as usize, |slot, rows| {
-            guarded(|| decode(slot, rows))
+        let (starts, rows) = (&self.blocks[blocks], self.metadata().num_rows() as usize);
+        let Some(array) = &reading.unnested else {
+            return deliver(delivery, starts.iter().copied(), rows, |slot, rows| guarded(|| decode(slot, rows)));
+        };
+        let (leaves, blame) =
+            (|| self.file.element_leaves.iter().copied(), |cause| data.file.blame(&array.field.name, cause));
+        let mut arrays = self.arrow_reader(leaves(), chunk(&mut leaves()), starts[0]).map_err(blame)?;
+        starts.iter().try_fold(true, |wants_more, &start| {
+            let outer = |slot| guarded(|| decode(slot, start..rows.min(start + BLOCK_ROWS)));
+            Ok(wants_more
+                && deliver_elements(&guarded(|| arrays.block(start)).map_err(blame)?, array, delivery, outer)?)
         })
     }
 }

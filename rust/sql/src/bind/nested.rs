@@ -47,6 +47,17 @@ impl ScopeColumn {
     }
 }
 
+/// Lets a table give the elements of its own array, without making text of them. Returns the element and its members.
+fn unnest_in_scan(plan: &mut Plan, collection: &Expr) -> Option<Vec<Column>> {
+    let Node::Scan(scan) = &mut plan.node else { return None };
+    let (_, position) = scan.columns.iter().find(|(column, _)| collection.as_column() == Some(column))?;
+    let (known, table) = (scan.table.fields().len(), scan.table.unnested(*position)?);
+    let parts: Vec<_> = table.fields()[known..].iter().map(|field| Column::new(&field.name, field.ty)).collect();
+    scan.columns.extend(parts.iter().cloned().zip(known..));
+    scan.table = table;
+    Some(parts)
+}
+
 /// An item of FROM that names a nested column.
 pub(super) struct Collection {
     column: ScopeColumn,
@@ -83,6 +94,8 @@ impl Collection {
             );
         };
         let element = Column::new(&self.alias, SqlType::TEXT);
+        let scanned = if keeps_empty { None } else { unnest_in_scan(&mut scope.plan, &self.column.value) };
+        let first = scope.columns.len();
         let is_struct = matches!(field.shape.as_deref(), Some(Shape::Struct(_)));
         let whole = ScopeColumn {
             qualifier: Vec::new(),
@@ -95,7 +108,16 @@ impl Collection {
             .columns
             .extend(ScopeColumn { qualifier: vec![self.alias], value: element.expr(), ..whole.clone() }.members("")?);
         scope.columns.push(whole);
-        scope.plan = scope.plan.under(Node::Unnest(Unnest { collection: self.column.value, element, keeps_empty }));
+        match scanned {
+            Some(parts) => scope.columns[first..]
+                .iter_mut()
+                .zip(parts.iter().cycle().skip(1))
+                .for_each(|(column, part)| column.value = part.expr()),
+            None => {
+                scope.plan =
+                    scope.plan.under(Node::Unnest(Unnest { collection: self.column.value, element, keeps_empty }))
+            }
+        }
         Ok(scope)
     }
 }

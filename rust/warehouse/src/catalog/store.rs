@@ -255,7 +255,9 @@ impl Store {
                     .for_each(|part| part.segment.keep_file());
                 Ok(transaction.commit()?)
             };
-            database.with(write)?;
+            database.with(write).map_err(|cause| {
+                cause.reworded(|message| format!("{message}; the commit may or may not have taken effect"))
+            })?;
         }
         self.latest = Snapshot { version, objects: Arc::new(objects) };
         Ok(())
@@ -269,17 +271,21 @@ impl Store {
     fn try_sweep(&mut self) -> Result<bool> {
         let Some(lock) = self.lock("read.lock", Lock::try_exclusive)?.flatten() else { return Ok(false) };
         let objects = self.snapshot()?.objects;
-        let found = fs::read_dir(&self.segments.folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
-        // No later commit can list a file that is unlisted now, so readers need not wait for the removal.
-        drop(lock);
         let listed: HashSet<_> = objects
             .values()
             .flat_map(|object| object.contents().parts)
             .map(|part| self.segments.path(&part.segment.id))
             .collect();
-        let is_garbage =
-            |path: &PathBuf| path.extension().is_some_and(|extension| extension == "seg") && !listed.contains(path);
-        found.into_iter().filter(is_garbage).try_for_each(fs::remove_file)?;
+        let mut garbage =
+            fs::read_dir(&self.segments.folder)?.map(|entry| Ok(entry?.path())).collect::<Result<Vec<_>>>()?;
+        garbage.retain(|path| path.extension().is_some_and(|extension| extension == "seg") && !listed.contains(path));
+        if let Some((_, database)) = self.disk.as_ref().filter(|_| !garbage.is_empty()) {
+            // A commit that failed may be whole in the log, to be replayed after a crash, until another overwrites it.
+            database.with(|connection| Ok(connection.execute("UPDATE warehouse SET version = version + 1", [])?))?;
+        }
+        // No later commit can list a file that is unlisted now, so readers need not wait for the removal.
+        drop(lock);
+        garbage.into_iter().try_for_each(fs::remove_file)?;
         Ok(true)
     }
 }
