@@ -22,6 +22,7 @@ class Session:
         mounts: dict[str, str],
         aws: AwsAccess,
         glue: GlueCatalog | None = None,
+        durable: bool = True,
     ) -> None: ...
     def execute(
         self,

@@ -23,11 +23,12 @@ impl Service {
         let ask = |py: Python| {
             let answer = self.0.bind(py).call_method1(method, arguments);
             answer.and_then(|answer| answer.extract()).map_err(|cause| {
+                let error = from_python(py, &cause);
                 if cause.is_instance_of::<PyKeyboardInterrupt>(py) {
                     // SAFETY: it only marks the signal as pending again, so that it is raised when the statement has ended.
                     unsafe { pyo3::ffi::PyErr_SetInterrupt() };
                 }
-                from_python(py, &cause)
+                error
             })
         };
         Python::try_attach(ask).unwrap_or_else(|| Err(error!(Interface, "Python is shutting down")))

@@ -27,7 +27,7 @@ pub struct Session(warehouse::Session, Options);
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (path, *, nodes, slices_per_node, threads, memory_limit, read_only, mounts, aws, glue = None))]
+    #[pyo3(signature = (path, *, nodes, slices_per_node, threads, memory_limit, read_only, mounts, aws, glue = None, durable = true))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new(
         py: Python,
@@ -40,6 +40,7 @@ impl Session {
         mounts: HashMap<String, PathBuf>,
         aws: Py<PyAny>,
         glue: Option<Py<PyAny>>,
+        durable: bool,
     ) -> PyResult<Self> {
         let options = Options {
             path,
@@ -51,6 +52,7 @@ impl Session {
             mounts: mounts.into_iter().collect(),
             cloud: Arc::new(Service(aws)),
             glue: glue.map(|glue| Arc::new(Service(glue)) as _),
+            durable,
             folders: None,
             backend: None,
         };

@@ -1,7 +1,10 @@
 //! Sorting rows by several columns, for ORDER BY and for sort keys.
 //!
-//! Each column becomes unsigned integers that order as it does, in as few bits as its range needs. Those are packed
-//! with the row number into one machine word where they fit, so that the sort compares plain integers.
+//! Each column becomes unsigned integers that order as it does, in as few bits as its range needs. The leading bits
+//! of all those go into one machine word with the row number, so that the sort compares plain integers. Rows that
+//! tie are sorted again by the next bits.
+
+use arrow::buffer::ScalarBuffer;
 
 use crate::bitpack::width_of;
 use crate::select::min_max;
@@ -14,20 +17,109 @@ pub struct Direction {
     pub nulls_first: bool,
 }
 
-/// Order-preserving codes below `2^bits`.
+/// Rows that a thread takes at a time.
+const STRETCH_ROWS: usize = 1 << 16;
+/// Words are first dealt into up to so many buckets, of about so many each, which then sort in cache.
+const BUCKETS: usize = 2048;
+const BUCKET_ROWS: usize = 2048;
+
+/// Values whose distances from `origin` keep their order, and are below `2^bits`.
 struct Codes {
-    codes: Vec<u64>,
+    values: ScalarBuffer<i64>,
+    origin: i64,
     bits: u32,
 }
 
 impl Codes {
-    fn new(values: &[i64], descending: bool) -> Self {
-        let (least, greatest) = min_max(values);
-        let origin = if descending { greatest } else { least };
-        Self {
-            codes: values.iter().map(|value| value.abs_diff(origin)).collect(),
-            bits: width_of(greatest.abs_diff(least)),
+    fn new(values: ScalarBuffer<i64>, descending: bool) -> Self {
+        let (least, greatest) = min_max(&values);
+        Self { values, origin: if descending { greatest } else { least }, bits: width_of(greatest.abs_diff(least)) }
+    }
+}
+
+/// The columns' codes, as one long number for each row.
+struct Key {
+    fields: Vec<Codes>,
+    bits: u32,
+    row_bits: u32,
+}
+
+impl Key {
+    fn row(&self, word: u64) -> u32 {
+        (word & !(u64::MAX << self.row_bits)) as u32
+    }
+
+    /// Puts the key's bits after the first `skipped` above each word's row, as many as fit.
+    fn load(&self, words: &mut [u64], skipped: u32) {
+        words.iter_mut().for_each(|word| *word = self.row(*word).into());
+        let (mut start, end) = (0, self.bits.min(skipped + 64 - self.row_bits));
+        for Codes { values, origin, bits } in &self.fields {
+            let (first, last) = (start.max(skipped), end.min(start + bits));
+            if first < last {
+                let (down, mask, up) = (start + bits - last, !(u64::MAX << (last - first)), end - last + self.row_bits);
+                words.iter_mut().for_each(|word| {
+                    *word |= (values[self.row(*word) as usize].abs_diff(*origin) >> down & mask) << up
+                });
+            }
+            start += bits;
         }
+    }
+
+    /// Sorts words that are loaded with the bits after the first `skipped`.
+    fn sort(&self, words: &mut [u64], skipped: u32, workers: Workers) -> Result<()> {
+        let mut pending = vec![(words, skipped)];
+        while let Some((words, skipped)) = pending.pop() {
+            if words.len() > STRETCH_ROWS {
+                sort(words, workers)?
+            } else {
+                words.sort_unstable()
+            }
+            let next = skipped + 64 - self.row_bits;
+            if next < self.bits {
+                for tied in words.chunk_by_mut(|a, b| (a ^ b) >> self.row_bits == 0).filter(|tied| tied.len() > 1) {
+                    self.load(tied, next);
+                    pending.push((tied, next));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Deals words into buckets by their leading bits. Returns where each bucket ends.
+    fn deal(&self, words: &mut Vec<u64>, workers: Workers) -> Result<Vec<usize>> {
+        // Bounds come from a sample, so that uneven keys fill the buckets evenly; a table finds them without a search.
+        let shift = (self.bits + self.row_bits).min(64).saturating_sub(18).max(self.row_bits);
+        let mut bucket_of = vec![0u16; 1 << ((self.bits + self.row_bits).min(64) - shift)];
+        let mut sample: Vec<_> = words
+            .iter()
+            .step_by(BUCKET_ROWS.max(words.len() / BUCKETS) / 8 + 1)
+            .map(|word| (word >> shift) as usize)
+            .collect();
+        sample.sort_unstable();
+        sample.iter().step_by(8).for_each(|&head| bucket_of[head] = 1);
+        let mut count = 0;
+        bucket_of.iter_mut().for_each(|bucket| *bucket = (count += *bucket, count).1);
+        let bucket = |word: u64| usize::from(bucket_of[(word >> shift) as usize]);
+        let shares: Vec<_> = words.chunks(words.len().div_ceil(workers.threads()).min(1 << 22)).collect();
+        let counts = workers.map(&shares, |share| {
+            let mut counts = vec![0; usize::from(count) + 1];
+            share.iter().for_each(|&word| counts[bucket(word)] += 1);
+            Ok(counts)
+        })?;
+        let (mut dealt, mut ends) = (vec![0; words.len()], Vec::new());
+        let (mut rest, mut places) = (dealt.as_mut_slice(), Vec::from_iter(shares.iter().map(|_| Vec::new())));
+        for bucket in 0..=usize::from(count) {
+            for (places, counts) in places.iter_mut().zip(&counts) {
+                places.push(rest.split_off_mut(..counts[bucket]).unwrap_or_default().iter_mut());
+            }
+            ends.push(words.len() - rest.len());
+        }
+        workers.map(shares.iter().zip(places), |(share, mut places)| {
+            share.iter().for_each(|&word| places[bucket(word)].next().into_iter().for_each(|place| *place = word));
+            Ok(())
+        })?;
+        *words = dealt;
+        Ok(ends)
     }
 }
 
@@ -74,22 +166,22 @@ fn ranks(strings: &Strings, workers: Workers) -> Result<Vec<i64>> {
 
 fn encode(array: &Array, direction: Direction, workers: Workers) -> Result<Vec<Codes>> {
     checkpoint()?;
-    let codes = |values: &[i64]| Codes::new(values, direction.descending);
+    let codes = |values: ScalarBuffer<i64>| Codes::new(values, direction.descending);
     let Some(nulls) = &array.nulls else {
         return Ok(match &array.values {
-            Values::Int(values) => vec![codes(values)],
-            Values::Float(values) => vec![codes(&values.iter().map(|&value| float_order(value)).collect::<Vec<_>>())],
-            Values::Text(values) => vec![codes(&ranks(values, workers)?)],
+            Values::Int(values) => vec![codes(values.clone())],
+            Values::Float(values) => vec![codes(values.iter().map(|&value| float_order(value)).collect())],
+            Values::Text(values) => vec![codes(ranks(values, workers)?.into())],
             Values::Wide(values) => {
-                let half = |half: fn(i128) -> i64| codes(&values.iter().map(|&value| half(value)).collect::<Vec<_>>());
+                let half = |half: fn(i128) -> i64| codes(values.iter().map(|&value| half(value)).collect());
                 vec![half(|value| (value >> 64) as i64), half(|value| value as i64 ^ i64::MIN)]
             }
         });
     };
-    let flags = nulls.iter().map(|valid| u64::from(valid == direction.nulls_first)).collect();
-    let mut fields = vec![Codes { codes: flags, bits: 1 }];
+    let flags = nulls.iter().map(|valid| i64::from(valid == direction.nulls_first)).collect();
+    let mut fields = vec![Codes { values: flags, origin: 0, bits: 1 }];
     for field in encode(&array.without_nulls(), direction, workers)? {
-        fields.push(Codes { codes: crate::select::spread(&field.codes, nulls, 0), bits: field.bits });
+        fields.push(Codes { values: crate::select::spread(&field.values, nulls, field.origin).into(), ..field });
     }
     Ok(fields)
 }
@@ -99,53 +191,28 @@ pub fn sorted_rows(keys: &[(Array, Direction)], rows: usize, workers: Workers) -
     if rows <= 1 {
         return Ok((0..rows as u32).collect());
     }
-    let fields = workers
-        .for_rows(rows)
-        .map(keys, |(array, direction)| encode(array, *direction, workers))?
-        .into_iter()
-        .flatten();
-    let mut words: Vec<Codes> = Vec::new();
-    for field in fields.filter(|field| field.bits > 0) {
-        match words.last_mut() {
-            Some(word) if word.bits + field.bits <= 64 => {
-                word.codes.iter_mut().zip(&field.codes).for_each(|(word, code)| *word = *word << field.bits | code);
-                word.bits += field.bits;
-            }
-            _ => words.push(field),
-        }
-    }
-    let row_bits = width_of(rows as u64);
-    Ok(match words.as_mut_slice() {
-        [] => (0..rows as u32).collect(),
-        [word] if word.bits + row_bits <= 64 => {
-            word.codes.iter_mut().zip(0..).for_each(|(code, row)| *code = *code << row_bits | row);
-            sort(&mut word.codes, workers)?;
-            word.codes.iter().map(|code| (code & ((1 << row_bits) - 1)) as u32).collect()
-        }
-        [first, rest @ ..] => {
-            let keyed = |code: u64, row: u32| u128::from(code) << 32 | u128::from(row);
-            let mut order: Vec<u128> = first.codes.iter().zip(0..).map(|(&code, row)| keyed(code, row)).collect();
-            sort(&mut order, workers)?;
-            let break_ties = |tied: &mut [u128]| {
-                let key = |entry: u128| rest.iter().map(move |word| word.codes[entry as u32 as usize]);
-                tied.sort_by(|&a, &b| key(a).cmp(key(b)));
-            };
-            let ties = |a: &u128, b: &u128| a >> 32 == b >> 32;
-            if !rest.is_empty() {
-                let mut stretches = Vec::new();
-                let mut left = order.as_mut_slice();
-                while !left.is_empty() {
-                    let last = left[left.len().min(1 << 16) - 1];
-                    stretches.extend(left.split_off_mut(..left.partition_point(|entry| entry >> 32 <= last >> 32)));
-                }
-                workers.map(stretches, |stretch| {
-                    stretch.chunk_by_mut(ties).for_each(break_ties);
-                    Ok(())
-                })?;
-            }
-            order.iter().map(|&entry| entry as u32).collect()
-        }
-    })
+    let workers = workers.for_rows(rows);
+    let fields: Vec<_> =
+        workers.map(keys, |(array, direction)| encode(array, *direction, workers))?.into_iter().flatten().collect();
+    let key = Key { bits: fields.iter().map(|field| field.bits).sum(), fields, row_bits: width_of(rows as u64) };
+    let (mut words, mut order) = (vec![0; rows], vec![0; rows]);
+    workers.map(words.chunks_mut(STRETCH_ROWS).zip((0..).step_by(STRETCH_ROWS)), |(words, first)| {
+        words.iter_mut().zip(first..).for_each(|(word, row)| *word = row);
+        words.chunks_mut(BUCKET_ROWS).for_each(|words| key.load(words, 0));
+        Ok(())
+    })?;
+    let ends = if rows < STRETCH_ROWS / 2 || words.is_sorted() { vec![rows] } else { key.deal(&mut words, workers)? };
+    let (mut rest, mut start) = ((words.as_mut_slice(), order.as_mut_slice()), 0);
+    let buckets = ends.into_iter().filter_map(|end| {
+        let length = end - std::mem::replace(&mut start, end);
+        rest.0.split_off_mut(..length).zip(rest.1.split_off_mut(..length))
+    });
+    workers.map(buckets.collect::<Vec<_>>(), |(words, order)| {
+        key.sort(words, 0, workers)?;
+        order.iter_mut().zip(words).for_each(|(row, word)| *row = key.row(*word));
+        Ok(())
+    })?;
+    Ok(order)
 }
 
 /// [`sorted_rows`] of one column that is too short to be worth threads or a checkpoint.
@@ -170,7 +237,7 @@ mod tests {
             (Layout::Text, number) => format!("a common prefix {number}").into(),
         };
         let layouts = [Layout::Text, Layout::Int, Layout::Float, Layout::Wide];
-        for (rows, count) in [(100, 1), (100, 4), (40_000, 1), (40_000, 4)] {
+        for (rows, count) in [(100, 1), (100, 4), (40_000, 1), (40_000, 4), (150_000, 3)] {
             let column = |index: usize| (0..rows).map(|row| value(layouts[index], row * 4 + index as u64)).collect();
             let columns: Vec<Vec<Value>> = (0..count).map(column).collect();
             let keys: Vec<_> = (columns.iter().zip(layouts))

@@ -178,10 +178,14 @@ pub fn compare(left: Expr, comparison: Comparison, right: Expr) -> Result<Expr> 
     comparable(left, right).map(|(left, right)| left.compare(comparison, right))
 }
 
-/// An expression that uses `operand` several times, yet evaluates it once if it could give several values.
-/// A large one is not copied either, as copies within copies double at each level.
+/// It could give several values; or it is large, and copies within copies double at each level.
+pub(crate) fn must_not_be_copied(operand: &Expr) -> bool {
+    operand.is_volatile() || operand.is_larger_than(500)
+}
+
+/// An expression that uses `operand` several times, yet evaluates it once if need be.
 pub fn reusing(operand: Expr, build: impl FnOnce(Expr) -> Result<Expr>) -> Result<Expr> {
-    if !operand.is_volatile() && !operand.is_larger_than(500) {
+    if !must_not_be_copied(&operand) {
         return build(operand);
     }
     let mut columns = vec![Column::for_expr("value", &operand)];

@@ -9,7 +9,7 @@ use pgwire::messages::extendedquery::{
 };
 use pgwire::messages::response::EmptyQueryResponse;
 use pgwire::messages::{PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
-use warehouse::{Outline, Parameter, type_id};
+use warehouse::{Outline, Parameter, type_id, type_with_id};
 
 use crate::client::Client;
 use crate::parameters::{described_type, parameter};
@@ -46,6 +46,14 @@ impl Client {
             Request::Bind(bind) => self.bind(bind),
             Request::Describe(describe) if describe.target_type == TARGET_TYPE_BYTE_STATEMENT => {
                 self.describe(&describe.name)
+            }
+            Request::Describe(describe) if describe.name.is_some() && !self.portals.contains_key(&describe.name) => {
+                let fields = self.session.describe(
+                    &format!("fetch from {}", warehouse::quoted(&describe.name.unwrap_or_default())),
+                    &[],
+                    None,
+                )?;
+                self.send_columns(&fields, &Formats::default())
             }
             Request::Describe(describe) => self.with_portal(describe.name, |client, portal| {
                 // Only a statement that returns rows is started early, to learn its columns.
@@ -97,6 +105,7 @@ impl Client {
     fn bind(&mut self, bind: Bind) -> Result<()> {
         self.check_room()?;
         let (statement, formats) = (self.statement(&bind.statement_name)?, Formats(bind.parameter_format_codes));
+        formats.check(statement.types.len())?;
         if bind.parameters.len() != statement.types.len() {
             return Err(protocol_error(format_args!(
                 "the statement has {} parameters, and {} were given",
@@ -118,9 +127,17 @@ impl Client {
 
     fn describe(&mut self, name: &Option<String>) -> Result<()> {
         let statement = self.statement(name)?;
-        let nulls = statement.types.iter().map(|&ty| parameter(ty, None, false)).collect::<Result<Vec<_>>>()?;
+        let describe = |stand_in: fn(u32) -> Option<&'static [u8]>| {
+            let parameters =
+                statement.types.iter().map(|&ty| parameter(ty, stand_in(ty), false)).collect::<Result<Vec<_>>>()?;
+            self.session.describe(&statement.sql, &parameters, Some(self.watcher()))
+        };
+        // Some arguments must be constants other than NULL, such as a date part or a number of tiles.
+        let constant = |ty| {
+            type_with_id(ty).filter(|ty| !ty.is_text()).map_or(Some(&b"day"[..]), |ty| ty.is_numeric().then_some(b"1"))
+        };
         let fields = match statement.outline.returns_rows {
-            true => self.session.describe(&statement.sql, &nulls, Some(self.watcher()))?,
+            true => describe(|_| None).or_else(|cause| describe(constant).map_err(|_| cause))?,
             false => Arc::default(),
         };
         self.wire.send(Reply::ParameterDescription(ParameterDescription::new(
@@ -150,6 +167,7 @@ impl Client {
             Some(answer) => answer,
             None => self.run(&portal.statement.sql, &portal.parameters)?,
         };
+        portal.formats.check(answer.fields().len())?;
         // The client will read the bytes as the types that it was told of.
         let ids = |fields: &[Field]| fields.iter().map(|field| type_id(field.ty)).collect::<Vec<_>>();
         if portal.statement.described.get().is_some_and(|described| ids(described) != ids(answer.fields())) {

@@ -55,7 +55,9 @@ impl AuthSource for Secret {
     }
 }
 
-fn authenticate(wire: &mut Wire, secret: &Arc<Secret>, user: &str) -> Result<()> {
+fn authenticate(wire: &mut Wire, secret: &Arc<Secret>, startup: &Startup) -> Result<()> {
+    let [user, driver] = ["user", "driver_version"].map(|key| startup.parameters.get(key).map_or("", String::as_str));
+    wire.is_redshift_driver = driver.starts_with("Redshift");
     let mut exchange = SaslMechanisms::new(vec![Arc::new(ScramAuth::new(secret.clone()))]).create();
     wire.socket.set_state(State::AuthenticationInProgress);
     let mut state = wire.runtime.block_on(exchange.begin(&wire.socket));
@@ -63,6 +65,10 @@ fn authenticate(wire: &mut Wire, secret: &Arc<Secret>, user: &str) -> Result<()>
         match state {
             Err(_) | Ok(AuthState::Failed(_)) => {
                 bail!(Operational, "password authentication failed for user \"{user}\"")
+            }
+            // This driver takes the empty name that ends the list for a mechanism, so it gets the list without it.
+            Ok(AuthState::InProgress(Authentication::SASL(_))) if driver.starts_with("Redshift Python Driver") => {
+                wire.output.extend_from_slice(b"R\0\0\0\x16\0\0\0\x0ASCRAM-SHA-256\0");
             }
             Ok(AuthState::InProgress(challenge)) => wire.send(Reply::Authentication(challenge))?,
             Ok(AuthState::Ok { final_message, .. }) => {
@@ -107,7 +113,7 @@ pub(crate) fn log_in(wire: &mut Wire, endpoint: &Endpoint, place: &Place) -> Res
     }
     wire.runtime.block_on(auth::protocol_negotiation(&mut wire.socket, &startup)).map_err(protocol_error)?;
     auth::save_startup_parameters_to_metadata(&mut wire.socket, &startup);
-    authenticate(wire, &endpoint.secret, startup.parameters.get("user").map_or("", String::as_str))?;
+    authenticate(wire, &endpoint.secret, &startup)?;
     if let Some(database) = startup.parameters.get("database").filter(|name| !["", DATABASE].contains(&name.as_str())) {
         bail!(Programming, "database \"{database}\" does not exist; a warehouse is the one database \"{DATABASE}\"");
     }

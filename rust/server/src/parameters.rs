@@ -37,6 +37,24 @@ fn numeric_text(bytes: &[u8]) -> Option<String> {
     Some(text.trim_end_matches('.').into())
 }
 
+/// From `\x00ff`, or from the older `\000\377`.
+fn bytea_digits(text: &str) -> Option<String> {
+    if let Some(digits) = text.strip_prefix("\\x") {
+        return Some(digits.into());
+    }
+    let (mut bytes, mut rest) = (Vec::new(), text.as_bytes());
+    while let Some(&first) = rest.first() {
+        let (byte, length) = match rest {
+            [b'\\', b'\\', ..] => (first, 2),
+            [b'\\', digits @ ..] => (u8::from_str_radix(str::from_utf8(digits.get(..3)?).ok()?, 8).ok()?, 4),
+            _ => (first, 1),
+        };
+        bytes.push(byte);
+        rest = &rest[length..];
+    }
+    Some(hex(&bytes))
+}
+
 fn binary_text(bytes: &[u8], ty: SqlType) -> Option<String> {
     let signed =
         |bytes: &[u8]| bytes.iter().fold(-i64::from(bytes[0] >> 7), |number, &byte| number << 8 | i64::from(byte));
@@ -46,8 +64,8 @@ fn binary_text(bytes: &[u8], ty: SqlType) -> Option<String> {
         | (SqlType::SmallInt, 2)
         | (SqlType::Integer, 4)
         | (SqlType::BigInt | SqlType::Time, 8) => signed(bytes).into(),
-        (SqlType::Real, 4) => f64::from(f32::from_bits(signed(bytes) as u32)).into(),
-        (SqlType::Double, 8) => f64::from_bits(signed(bytes) as u64).into(),
+        (SqlType::Real, 4) => return Some(format!("{:e}", f32::from_bits(signed(bytes) as u32))),
+        (SqlType::Double, 8) => return Some(format!("{:e}", f64::from_bits(signed(bytes) as u64))),
         (SqlType::Date, 4) => (signed(bytes) + EPOCH_DAYS).into(),
         (SqlType::Timestamp | SqlType::TimestampTz, 8) => {
             signed(bytes).checked_add(EPOCH_DAYS * MICROS_PER_DAY)?.into()
@@ -55,6 +73,7 @@ fn binary_text(bytes: &[u8], ty: SqlType) -> Option<String> {
         (SqlType::TimeTz, 12) => {
             signed(&bytes[..8]).checked_add(signed(&bytes[8..]) * 1_000_000)?.rem_euclid(MICROS_PER_DAY).into()
         }
+        (SqlType::Interval, 12) => Value::Wide(interval(signed(&bytes[8..]) as i32, signed(&bytes[..8]).into())),
         (SqlType::Interval, 16) => {
             let micros =
                 i128::from(signed(&bytes[..8])) + i128::from(signed(&bytes[8..12])) * i128::from(MICROS_PER_DAY);
@@ -77,6 +96,9 @@ pub(crate) fn parameter(id: u32, bytes: Option<&[u8]>, is_binary: bool) -> Resul
         || matches!(known, Some(Type::TEXT | Type::VARCHAR | Type::BPCHAR | Type::NAME | Type::UNKNOWN | Type::JSON));
     let text = |bytes: &[u8]| match ty {
         Some(SqlType::Varbyte(_)) if is_binary => Ok(hex(bytes)),
+        None if is_binary && known == Some(Type::UUID) && bytes.len() == 16 => {
+            Ok([0..4, 4..6, 6..8, 8..10, 10..16].map(|group| hex(&bytes[group])).join("-"))
+        }
         Some(ty) if is_binary => {
             binary_text(bytes, ty).ok_or_else(|| error!(Data, "incorrect binary data format for type {}", ty.name()))
         }
@@ -85,7 +107,11 @@ pub(crate) fn parameter(id: u32, bytes: Option<&[u8]>, is_binary: bool) -> Resul
         }
         _ => {
             let text = str::from_utf8(bytes).map_err(|_| error!(Data, "the text is not valid UTF-8"))?;
-            Ok(text.strip_prefix("\\x").filter(|_| known == Some(Type::BYTEA)).unwrap_or(text).into())
+            if known == Some(Type::BYTEA) {
+                bytea_digits(text).ok_or_else(|| error!(Data, "invalid input syntax for type bytea"))
+            } else {
+                Ok(text.into())
+            }
         }
     };
     Ok((ty.map(|ty| ty.name().into()), bytes.map(text).transpose()?))

@@ -12,6 +12,7 @@ use pgwire::messages::response::CommandComplete;
 use warehouse::{Outcome, Stream, type_id, type_modifier, type_size};
 
 use crate::client::Client;
+use crate::wire::protocol_error;
 
 /// The protocol counts from 2000.
 pub(crate) const EPOCH_DAYS: i64 = 10_957;
@@ -21,6 +22,12 @@ pub(crate) const EPOCH_DAYS: i64 = 10_957;
 pub(crate) struct Formats(pub Vec<i16>);
 
 impl Formats {
+    pub fn check(&self, values: usize) -> Result<()> {
+        let fits = (self.0.len() <= 1 || self.0.len() == values) && self.0.iter().all(|code| matches!(code, 0 | 1));
+        fits.then_some(())
+            .ok_or_else(|| protocol_error(format_args!("the format codes {:?} do not fit {values} values", self.0)))
+    }
+
     pub fn is_binary(&self, index: usize) -> bool {
         self.0.get(if self.0.len() == 1 { 0 } else { index }) == Some(&1)
     }
@@ -86,38 +93,76 @@ fn put_numeric(text: &str, out: &mut BytesMut) {
     head.into_iter().chain(groups).for_each(|word| out.put_i16(word));
 }
 
-fn put_binary(values: &Array, row: usize, ty: SqlType, scratch: &mut String, out: &mut BytesMut) {
-    match ty {
-        SqlType::Boolean | SqlType::SmallInt | SqlType::Integer | SqlType::BigInt | SqlType::Time => {
-            out.put_int(values.ints()[row], ty.width())
+struct Encoder<'a> {
+    formats: &'a Formats,
+    is_redshift_driver: bool,
+    scratch: String,
+}
+
+impl Encoder<'_> {
+    fn put_binary(&mut self, values: &Array, row: usize, ty: SqlType, out: &mut BytesMut) {
+        match ty {
+            SqlType::Boolean | SqlType::SmallInt | SqlType::Integer | SqlType::BigInt | SqlType::Time => {
+                out.put_int(values.ints()[row], ty.width())
+            }
+            SqlType::Real => out.put_f32(values.floats()[row] as f32),
+            SqlType::Double => out.put_f64(values.floats()[row]),
+            SqlType::Date => out.put_i32((values.ints()[row] - EPOCH_DAYS) as i32),
+            SqlType::Timestamp | SqlType::TimestampTz => {
+                out.put_i64(values.ints()[row].saturating_sub(EPOCH_DAYS * MICROS_PER_DAY))
+            }
+            SqlType::TimeTz => (out.put_i64(values.ints()[row]), out.put_i32(0)).0,
+            SqlType::Interval => {
+                let ((months, micros), day) = (interval_parts(values.wides()[row]), i128::from(MICROS_PER_DAY));
+                // Redshift's own drivers read the form of PostgreSQL 8.0, which has no days.
+                if self.is_redshift_driver {
+                    out.put_i64(micros as i64);
+                } else {
+                    out.put_i64((micros % day) as i64);
+                    out.put_i32((micros / day) as i32);
+                }
+                out.put_i32(months);
+            }
+            SqlType::Decimal(..) => {
+                Writer::new(ty).text(values, row, &mut self.scratch);
+                put_numeric(&self.scratch, out);
+            }
+            SqlType::Varbyte(_) => out.put_slice(&unhex(values.strings().get(row)).unwrap_or_default()),
+            SqlType::SmallIntArray => {
+                let elements: Vec<i16> = values
+                    .strings()
+                    .get(row)
+                    .split(['{', ',', '}'])
+                    .filter_map(|element| element.parse().ok())
+                    .collect();
+                [1, 0, type_id(SqlType::SmallInt) as i32, elements.len() as i32, 1]
+                    .into_iter()
+                    .for_each(|word| out.put_i32(word));
+                elements.into_iter().for_each(|element| (out.put_i32(2), out.put_i16(element)).0);
+            }
+            SqlType::Unknown | SqlType::Char(_) | SqlType::Varchar(_) => {
+                out.put_slice(values.strings().get(row).as_bytes())
+            }
         }
-        SqlType::Real => out.put_f32(values.floats()[row] as f32),
-        SqlType::Double => out.put_f64(values.floats()[row]),
-        SqlType::Date => out.put_i32((values.ints()[row] - EPOCH_DAYS) as i32),
-        SqlType::Timestamp | SqlType::TimestampTz => {
-            out.put_i64(values.ints()[row].saturating_sub(EPOCH_DAYS * MICROS_PER_DAY))
-        }
-        SqlType::TimeTz => (out.put_i64(values.ints()[row]), out.put_i32(0)).0,
-        SqlType::Interval => {
-            let ((months, micros), day) = (interval_parts(values.wides()[row]), i128::from(MICROS_PER_DAY));
-            out.put_i64((micros % day) as i64);
-            [(micros / day) as i32, months].into_iter().for_each(|part| out.put_i32(part));
-        }
-        SqlType::Decimal(..) => {
-            Writer::new(ty).text(values, row, scratch);
-            put_numeric(scratch, out);
-        }
-        SqlType::Varbyte(_) => out.put_slice(&unhex(values.strings().get(row)).unwrap_or_default()),
-        SqlType::SmallIntArray => {
-            let elements: Vec<i16> =
-                values.strings().get(row).split(['{', ',', '}']).filter_map(|element| element.parse().ok()).collect();
-            [1, 0, type_id(SqlType::SmallInt) as i32, elements.len() as i32, 1]
-                .into_iter()
-                .for_each(|word| out.put_i32(word));
-            elements.into_iter().for_each(|element| (out.put_i32(2), out.put_i16(element)).0);
-        }
-        SqlType::Unknown | SqlType::Char(_) | SqlType::Varchar(_) => {
-            out.put_slice(values.strings().get(row).as_bytes())
+    }
+
+    fn put_row(&mut self, columns: &[Array], row: usize, fields: &[Field], out: &mut BytesMut) {
+        out.put_i16(columns.len() as i16);
+        for (index, (values, field)) in columns.iter().zip(fields).enumerate() {
+            self.scratch.clear();
+            match field.ty {
+                _ if !values.is_valid(row) => out.put_i32(-1),
+                ty if self.formats.is_binary(index) => with_length(out, 0, |out| self.put_binary(values, row, ty, out)),
+                ty => {
+                    // Only this type's text depends on the session's time zone.
+                    if ty == SqlType::TimestampTz {
+                        self.scratch.extend(value_text(&values.value(row), ty))
+                    } else {
+                        Writer::new(ty).text(values, row, &mut self.scratch)
+                    }
+                    with_length(out, 0, |out| out.put_slice(self.scratch.as_bytes()));
+                }
+            }
         }
     }
 }
@@ -131,37 +176,11 @@ fn with_length(out: &mut BytesMut, extra: usize, put: impl FnOnce(&mut BytesMut)
     out[start - 4..start].copy_from_slice(&length.to_be_bytes());
 }
 
-fn put_row(
-    columns: &[Array],
-    row: usize,
-    fields: &[Field],
-    formats: &Formats,
-    scratch: &mut String,
-    out: &mut BytesMut,
-) {
-    out.put_i16(columns.len() as i16);
-    for (index, (values, field)) in columns.iter().zip(fields).enumerate() {
-        scratch.clear();
-        match field.ty {
-            _ if !values.is_valid(row) => out.put_i32(-1),
-            ty if formats.is_binary(index) => with_length(out, 0, |out| put_binary(values, row, ty, scratch, out)),
-            ty => {
-                // Only this type's text depends on the session's time zone.
-                if ty == SqlType::TimestampTz {
-                    scratch.extend(value_text(&values.value(row), ty))
-                } else {
-                    Writer::new(ty).text(values, row, scratch)
-                }
-                with_length(out, 0, |out| out.put_slice(scratch.as_bytes()));
-            }
-        }
-    }
-}
-
 impl Client {
     /// Sends up to `limit` rows, and then the tag if there are no more.
     pub fn send_answer(&mut self, answer: &mut Answer, formats: &Formats, limit: usize) -> Result<()> {
-        let (mut sent, mut scratch) = (0, String::new());
+        let (mut sent, mut encoder) =
+            (0, Encoder { formats, is_redshift_driver: self.wire.is_redshift_driver, scratch: String::new() });
         while sent < limit {
             let Some(columns) = answer.pending.last() else {
                 let Some(piece) = answer.stream.next(Some(self.watcher()))? else {
@@ -179,9 +198,7 @@ impl Client {
             let end = rows.min(answer.next_row.saturating_add(limit - sent));
             for row in answer.next_row..end {
                 self.wire.output.put_u8(b'D');
-                with_length(&mut self.wire.output, 4, |out| {
-                    put_row(columns, row, answer.fields(), formats, &mut scratch, out)
-                });
+                with_length(&mut self.wire.output, 4, |out| encoder.put_row(columns, row, answer.fields(), out));
                 self.wire.send_if_full()?;
             }
             sent += end - answer.next_row;

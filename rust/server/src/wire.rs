@@ -5,7 +5,7 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::time::Duration;
 
 use bytes::BytesMut;
-use columnar::{Error, Result, bail, error};
+use columnar::{Error, Misfit, Result, bail, error};
 use pgwire::api::{ClientInfo, PgWireConnectionState as State};
 use pgwire::messages::response::ErrorResponse;
 use pgwire::messages::{DecodeContext, PgWireBackendMessage as Reply, PgWireFrontendMessage as Request};
@@ -30,10 +30,26 @@ pub(crate) struct Wire {
     pub output: BytesMut,
     /// Until it has logged in.
     pub deadline: Option<Instant>,
+    pub is_redshift_driver: bool,
 }
 
 pub(crate) fn protocol_error(cause: impl std::fmt::Display) -> Error {
     error!(Interface, "protocol violation: {cause}")
+}
+
+/// The decoder would replace bytes that are not UTF-8 in SQL, and accept SQL without its end.
+fn check_text(kind: u8, body: &[u8]) -> Result<()> {
+    let strings = match kind {
+        b'Q' => 1,
+        b'P' => 2,
+        _ => return Ok(()),
+    };
+    let parts: Vec<_> = body.splitn(strings + 1, |&byte| byte == 0).collect();
+    if parts.len() <= strings {
+        return Err(protocol_error("a string has no end"));
+    }
+    let invalid = |_| error!(Data, "the SQL is not valid UTF-8").because(Misfit::NotUtf8);
+    str::from_utf8(parts[strings - 1]).map(drop).map_err(invalid)
 }
 
 impl Wire {
@@ -50,6 +66,7 @@ impl Wire {
             runtime,
             output: BytesMut::new(),
             deadline: Some(deadline),
+            is_redshift_driver: false,
         })
     }
 
@@ -62,6 +79,11 @@ impl Wire {
             self.input.get(1..).and_then(<[u8]>::first_chunk).map(|&length| u32::from_be_bytes(length) as usize);
         if !context.awaiting_frontend_startup && length.is_some_and(|length| length > MESSAGE_LIMIT) {
             bail!(Interface, "protocol violation: the message is too large; the limit is 32 MB");
+        }
+        if let Some(body) =
+            length.and_then(|length| self.input.get(5..length + 1)).filter(|_| !context.awaiting_frontend_startup)
+        {
+            check_text(self.input[0], body)?;
         }
         // The decoder panics on a body that is shorter than its counts say.
         let decoded = catch_unwind(AssertUnwindSafe(|| Request::decode(&mut self.input, &context)));

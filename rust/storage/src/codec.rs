@@ -104,13 +104,19 @@ fn open<'a>(mut block: Reader<'a>) -> Result<(u8, Cow<'a, [u8]>)> {
     if flags & (LZ4 | ZSTD) == 0 {
         return Ok((flags, block.0.into()));
     }
-    let length = block.u32()?;
+    let length = Some(block.u32()?).filter(|&length| length <= i32::MAX as usize).ok_or_else(damaged)?;
     let body = if flags & LZ4 != 0 {
         lz4_flex::decompress(block.0, length).ok()
     } else {
         zstd::bulk::decompress(block.0, length).ok()
     };
     Ok((flags, body.ok_or_else(damaged)?.into()))
+}
+
+/// Fails unless every code of a block is below `entries`, which [`decode_codes`] takes for granted.
+pub fn check_codes(block: Reader, rows: usize, entries: usize) -> Result<()> {
+    let greatest = columnar::select::greatest(&Integers::read(&mut Reader(&open(block)?.1), rows)?.codes(None));
+    ((greatest as usize) < entries).then_some(()).ok_or_else(damaged)
 }
 
 /// Decodes the selected rows of a block of `rows` dictionary codes.
@@ -124,7 +130,7 @@ pub fn decode_codes(
     let codes = Integers::read(&mut Reader(&body), rows)?;
     Ok(match codes.constant() {
         Some(code) => {
-            Vector::Constant(dictionary.entries.slice(code as usize, 1), selection.map_or(rows, <[u32]>::len))
+            Vector::Constant(dictionary.entries.slice(code as u32 as usize, 1), selection.map_or(rows, <[u32]>::len))
         }
         None => Vector::Coded(codes.codes(selection).into(), dictionary.clone()),
     })
@@ -169,11 +175,13 @@ pub fn decode(block: Reader, layout: Layout, rows: usize, selection: Option<&[u3
             let values = Integers::read(&mut reader, rows)?.values(selection).into_iter();
             match exponent {
                 FLOAT_BITS => values.map(|bits| f64::from_bits(bits as u64)).collect::<Vec<_>>().into(),
-                _ => values.map(|scaled| unscale(scaled, exponent)).collect::<Vec<_>>().into(),
+                ..=9 => values.map(|scaled| unscale(scaled, exponent)).collect::<Vec<_>>().into(),
+                _ => return Err(damaged()),
             }
         }
         Layout::Text => {
             let lengths = Integers::read(&mut reader, rows)?.values(None);
+            integers::total(&lengths).filter(|&bytes| bytes <= reader.0.len()).ok_or_else(damaged)?;
             let mut end = body.len() - reader.0.len();
             let spans = lengths.iter().map(|&length| {
                 end += length as usize;

@@ -141,6 +141,12 @@ vectorized! {
     }
 }
 
+/// The sum of lengths, unless one is negative or absurd.
+pub fn total(lengths: &[i64]) -> Option<usize> {
+    let (sum, bits) = lengths.iter().fold((0i64, 0), |(sum, bits), &length| (sum.wrapping_add(length), bits | length));
+    (bits >> 31 == 0).then_some(sum as usize)
+}
+
 fn selected<T: Copy>(values: Vec<T>, selection: Option<&[u32]>) -> Vec<T> {
     match selection {
         Some(rows) => gather(&values, rows),
@@ -164,27 +170,29 @@ fn unpack(bits: &[u8], width: u32, count: usize, selection: Option<&[u32]>) -> V
 
 impl<'a> Integers<'a> {
     pub fn read(reader: &mut Reader<'a>, count: usize) -> Result<Self> {
-        Ok(match reader.u8()? {
-            PACKED => {
-                let (base, step, width) = (reader.i64()?, reader.i64()?, reader.u8()?.into());
-                Self::Packed { base, step, width, bits: reader.bytes(packed_bytes(count, width))?, count }
+        let inner = |reader: &mut Reader<'a>, count| match reader.0.first() {
+            Some(&PACKED) => Self::read(reader, count).map(|list| list.values(None)),
+            _ => Err(damaged()),
+        };
+        match reader.u8()? {
+            PACKED if let (base, step, width @ ..=64) = (reader.i64()?, reader.i64()?, reader.u8()?.into()) => {
+                Ok(Self::Packed { base, step, width, bits: reader.bytes(packed_bytes(count, width))?, count })
             }
-            DELTA => {
+            DELTA if count > 0 => {
                 let mut value = reader.i64()?;
-                let mut values = Self::read(reader, count.saturating_sub(1))?.values(None);
+                let mut values = inner(reader, count - 1)?;
                 values.iter_mut().for_each(|slot| value = value.wrapping_add(std::mem::replace(slot, value)));
                 values.push(value);
-                Self::Plain(values)
+                Ok(Self::Plain(values))
             }
-            RUNS => {
-                let runs = reader.u32()?;
-                Self::Runs {
-                    values: Self::read(reader, runs)?.values(None),
-                    lengths: Self::read(reader, runs)?.values(None),
-                }
+            RUNS if let runs = reader.u32()?
+                && runs <= count =>
+            {
+                let (values, lengths) = (inner(reader, runs)?, inner(reader, runs)?);
+                (total(&lengths) == Some(count)).then_some(Self::Runs { values, lengths }).ok_or_else(damaged)
             }
-            _ => return Err(damaged()),
-        })
+            _ => Err(damaged()),
+        }
     }
 
     pub fn constant(&self) -> Option<i64> {

@@ -303,6 +303,9 @@ impl Segment {
 
     fn read_index(&self, mut reader: Reader, layout: Layout) -> Result<ColumnIndex> {
         let dictionary = Some((reader.u32()?, reader.span()?, OnceLock::new())).filter(|(entries, ..)| *entries > 0);
+        if dictionary.as_ref().is_some_and(|(entries, ..)| *entries > self.rows + 1) {
+            return Err(damaged());
+        }
         let blocks = (0..self.blocks()).map(|_| Ok((reader.span()?, AtomicBool::new(false)))).collect::<Result<_>>()?;
         let mut array = |layout, rows| {
             let length = reader.u32()?;
@@ -337,7 +340,8 @@ impl Segment {
         let content = &self.opened()?.content;
         let (span, verified) = &index.blocks[block];
         if !verified.load(Ordering::Relaxed) {
-            span.checked(content)?;
+            let piece = span.checked(content)?;
+            index.dictionary.as_ref().map(|(entries, ..)| codec::check_codes(piece, rows, *entries)).transpose()?;
             verified.store(true, Ordering::Relaxed);
         }
         let values = match &index.dictionary {

@@ -35,13 +35,17 @@ impl planner::Facts for Facts<'_> {
             left.or_else(|| scan.table.partitions().map(|partitions| (partitions.keys.rows, partitions.total)));
         let input =
             (scan.is_external() && !self.has_run).then(|| self.executor.expected_input(plan, scan).ok()).flatten();
+        let report = self.executor.scan_report(plan).filter(|_| self.has_run && !scan.filters.is_empty());
+        let scanned = report.map(|report| report.rows.lock().values().map(|rows| rows.scanned).sum::<u64>());
         let estimate = |(files, bytes)| {
-            format!("Estimated scan: {files} files, {bytes} bytes, ${:.6}", self.settings.price(bytes))
+            let plural = if files == 1 { "" } else { "s" };
+            format!("Estimated scan: {files} file{plural}, {bytes} bytes, ${:.6}", self.settings.price(bytes))
         };
         partitions
             .map(|(left, total)| format!("Partitions: {left} of {total}"))
             .into_iter()
             .chain(input.map(estimate))
+            .chain(scanned.map(|rows| format!("Rows scanned: {rows}")))
             .collect()
     }
 }

@@ -23,6 +23,7 @@ mod transaction;
 mod upkeep;
 mod write;
 
+pub use catalog::quoted;
 pub use external::Glue;
 pub use history::QueryStats;
 pub use outcome::Outcome;

@@ -124,7 +124,8 @@ impl State {
     pub fn script(&mut self, sql: &str, arguments: Arguments, task: &Task) -> Result<Step> {
         self.sweep();
         let last = guarded(|| self.statements(sql, arguments, task));
-        if let Some(block) = self.block_id().filter(|_| last.is_err()) {
+        if let Some(block) = self.block_id().filter(|_| last.is_err() && !matches!(arguments, Arguments::Described(_)))
+        {
             self.abort(block);
         }
         if !matches!(last, Ok(Step::Query(_))) {

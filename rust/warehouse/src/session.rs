@@ -38,6 +38,8 @@ pub struct Options {
     pub threads: Option<usize>,
     pub memory_limit: Option<usize>,
     pub read_only: bool,
+    /// False for a warehouse in a folder that will be thrown away, whose commits need not reach the disk.
+    pub durable: bool,
     pub mounts: Vec<(String, PathBuf)>,
     pub cloud: Arc<dyn CloudAccess>,
     pub glue: Option<Arc<dyn Glue>>,
@@ -94,7 +96,7 @@ impl Session {
             .map_err(|cause| error!(Operational, "cannot make a temporary folder: {cause}"))?;
         let scratch = SegmentStore { folder: folder.path().into(), durable: false };
         let store = match &options.path {
-            Some(folder) => Store::open(folder, nodes, slices_per_node, options.read_only)?,
+            Some(folder) => Store::open(folder, nodes, slices_per_node, options.read_only, options.durable)?,
             None => Store::temporary(scratch.clone(), nodes, slices_per_node),
         };
         let (nodes, slices_per_node) = (store.nodes, store.slices_per_node);

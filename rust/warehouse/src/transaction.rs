@@ -57,6 +57,14 @@ impl Transaction {
         self.read.borrow_mut().insert(id);
     }
 
+    /// Runs `job` without counting what it looks at as read.
+    pub fn unnoted<T>(&self, job: impl FnOnce() -> T) -> T {
+        let read = self.read.take();
+        let found = job();
+        self.read.replace(read);
+        found
+    }
+
     pub fn has_changes(&self) -> bool {
         !self.changed.is_empty()
     }

@@ -4,13 +4,13 @@ use std::collections::HashSet;
 
 use columnar::select::gather;
 use columnar::sort::{Direction, sorted_rows};
-use columnar::{Array, Batch, Result, SqlType, Value, Vector, Workers, bail, trim_blanks};
+use columnar::{Array, Batch, Result, SqlType, Value, Values, Vector, Workers, bail, float_order, trim_blanks};
 use expr::decimal::{multiply_shifted, power_of_ten};
 use plan::{AggregateCall, AggregateFunction};
 
 pub(super) struct Holistic {
     call: AggregateCall,
-    ids: Vec<i64>,
+    ids: Vec<u32>,
     /// The value and then the order keys, of the rows whose value is not NULL.
     rows: Vec<Batch>,
 }
@@ -21,9 +21,10 @@ impl Holistic {
     }
 
     pub fn update(&mut self, ids: &[u32], operands: &[Vector]) {
-        let valid = operands[0].flat().valid_rows();
-        self.ids.extend(gather(ids, &valid).into_iter().map(i64::from));
-        self.rows.push(Batch { columns: operands.to_vec(), rows: ids.len() }.take(&valid));
+        let (values, rows) = (operands[0].flat(), Batch { columns: operands.to_vec(), rows: ids.len() });
+        let valid = values.nulls.is_some().then(|| values.valid_rows());
+        self.ids.extend(valid.as_ref().map_or_else(|| ids.into(), |valid| gather(ids, valid)));
+        self.rows.push(valid.map_or_else(|| rows.clone(), |valid| rows.take(&valid)));
     }
 
     pub fn finish(self, groups: usize, workers: Workers) -> Result<Array> {
@@ -33,45 +34,103 @@ impl Holistic {
             .enumerate()
             .map(|(index, expr)| Batch::concat_column(&self.rows, index, expr.ty.layout()));
         let values = columns.next().expect("the call has an argument");
-        let mut keys = vec![(Array::from(self.ids), Direction::default())];
-        match self.call.function {
-            AggregateFunction::Percentile { descending, .. } => {
-                keys.push((values.clone(), Direction { descending, nulls_first: false }))
+        let results = match &self.call.function {
+            &AggregateFunction::Percentile { numerator, scale, discrete, descending } => {
+                let fraction = Fraction { numerator, scale, discrete, descending };
+                let groups = (self.ids.as_slice(), groups, workers);
+                match &values.values {
+                    Values::Int(ints) => fraction.of_groups(ints.iter().copied(), groups, |&value| value, Value::Int),
+                    Values::Wide(wides) => {
+                        fraction.of_groups(wides.iter().copied(), groups, |&value| value, Value::Wide)
+                    }
+                    Values::Float(floats) => {
+                        fraction.of_groups(floats.iter().copied(), groups, |&value| float_order(value), Value::Float)
+                    }
+                    Values::Text(texts) => fraction.of_groups(texts.iter(), groups, |&text| text, Value::from),
+                }?
             }
-            _ => keys.extend(columns.zip(self.call.order.iter().map(|key| key.direction))),
-        }
-        let (order, ids) = (sorted_rows(&keys, values.len(), workers)?, keys[0].0.ints());
-        let mut results = vec![Value::Null; groups];
-        for rows in order.chunk_by(|&a, &b| ids[a as usize] == ids[b as usize]) {
-            results[ids[rows[0] as usize] as usize] = match &self.call.function {
-                &AggregateFunction::Percentile { numerator, scale, discrete, .. } => {
-                    percentile(&values, rows, numerator, scale, discrete)
+            AggregateFunction::Listagg { separator, distinct } => {
+                let mut keys =
+                    vec![(Array::from(Vec::from_iter(self.ids.iter().copied().map(i64::from))), Direction::default())];
+                keys.extend(columns.zip(self.call.order.iter().map(|key| key.direction)));
+                let (mut results, id) = (vec![Value::Null; groups], |row: u32| self.ids[row as usize] as usize);
+                for rows in sorted_rows(&keys, values.len(), workers)?.chunk_by(|&a, &b| id(a) == id(b)) {
+                    results[id(rows[0])] = list(&values, rows, separator, *distinct)?;
                 }
-                AggregateFunction::Listagg { separator, distinct } => list(&values, rows, separator, *distinct)?,
-                other => bail!(Internal, "{other:?} is not holistic"),
-            };
-        }
+                results
+            }
+            other => bail!(Internal, "{other:?} is not holistic"),
+        };
         Ok(Array::from_values(values.layout(), &results))
     }
 }
 
-/// The fraction is `numerator / 10^scale`.
-fn percentile(values: &Array, rows: &[u32], numerator: i128, scale: u8, discrete: bool) -> Value {
-    let (one, at) = (power_of_ten(scale), |position: i128| values.value(rows[position as usize] as usize));
-    if discrete {
-        return at((rows.len() as i128 * numerator - 1).max(0) / one);
+/// It is `numerator / 10^scale`.
+struct Fraction {
+    numerator: i128,
+    scale: u8,
+    discrete: bool,
+    descending: bool,
+}
+
+impl Fraction {
+    /// Brings each group's values together, and then selects among them, which is less work than sorting.
+    fn of_groups<T: Copy + Default + Send, K: Ord>(
+        &self,
+        values: impl Iterator<Item = T>,
+        (ids, groups, workers): (&[u32], usize, Workers),
+        key: impl Fn(&T) -> K + Sync,
+        value: impl Fn(T) -> Value + Sync,
+    ) -> Result<Vec<Value>> {
+        let (mut ends, mut grouped, mut end) = (vec![0; groups], vec![T::default(); ids.len()], 0);
+        ids.iter().for_each(|&id| ends[id as usize] += 1);
+        ends.iter_mut().for_each(|start| end += std::mem::replace(start, end));
+        for (&id, value) in ids.iter().zip(values) {
+            grouped[ends[id as usize]] = value;
+            ends[id as usize] += 1;
+        }
+        let (mut rest, mut start) = (grouped.as_mut_slice(), 0);
+        let mut lists: Vec<_> =
+            ends.iter().filter_map(|&end| rest.split_off_mut(..end - std::mem::replace(&mut start, end))).collect();
+        let select = |list: &mut &mut [T]| {
+            let count = list.len();
+            self.of(count, |rank| {
+                value(*list.select_nth_unstable_by_key(if self.descending { count - 1 - rank } else { rank }, &key).1)
+            })
+        };
+        let shares = lists.chunks_mut(groups / 64 + 1);
+        Ok(workers
+            .for_rows(ids.len())
+            .map(shares, |lists| Ok(lists.iter_mut().map(select).collect::<Vec<_>>()))?
+            .concat())
     }
-    let position = (rows.len() as i128 - 1) * numerator;
-    let (low, high, weight) = (at(position / one), at((position + one - 1) / one), position % one);
-    let share = |value: i128, weight: i128| multiply_shifted(value, weight, scale.into()).unwrap_or(0);
-    match (&low, &high, low.as_exact().zip(high.as_exact())) {
-        _ if weight == 0 => low,
-        (Value::Float(low), Value::Float(high), _) => Value::Float(low + (high - low) * (weight as f64 / one as f64)),
-        (.., Some((low, high))) => Value::Wide(
-            high.checked_sub(low)
-                .map_or_else(|| share(low, one - weight) + share(high, weight), |span| low + share(span, weight)),
-        ),
-        _ => low,
+
+    /// `ranked` gives the value that has so many before it.
+    fn of(&self, count: usize, mut ranked: impl FnMut(usize) -> Value) -> Value {
+        let (one, mut at) = (power_of_ten(self.scale), |position: i128| ranked(position as usize));
+        if count == 0 {
+            return Value::Null;
+        } else if self.discrete {
+            return at((count as i128 * self.numerator - 1).max(0) / one);
+        }
+        let position = (count as i128 - 1) * self.numerator;
+        let (low, weight) = (at(position / one), position % one);
+        if weight == 0 {
+            return low;
+        }
+        let (high, share) = (at(position / one + 1), |value: i128, weight: i128| {
+            multiply_shifted(value, weight, self.scale.into()).unwrap_or(0)
+        });
+        match (&low, &high, low.as_exact().zip(high.as_exact())) {
+            (Value::Float(low), Value::Float(high), _) => {
+                Value::Float(low + (high - low) * (weight as f64 / one as f64))
+            }
+            (.., Some((low, high))) => Value::Wide(
+                high.checked_sub(low)
+                    .map_or_else(|| share(low, one - weight) + share(high, weight), |span| low + share(span, weight)),
+            ),
+            _ => low,
+        }
     }
 }
 

@@ -10,7 +10,7 @@ use crate::{Comparison, Expr};
 
 pub(super) fn bind(call: Call) -> Result<Bound> {
     Ok(Bound::Call(match (&*call.name, call.args.as_slice()) {
-        ("nullif" | "decode", [operand, rest @ ..]) if operand.is_volatile() => {
+        ("nullif" | "decode", [operand, rest @ ..]) if crate::coerce::must_not_be_copied(operand) => {
             crate::coerce::reusing(operand.clone(), |operand| super::call(&call.name, [&[operand], rest].concat()))?
         }
         ("coalesce" | "nvl" | "isnull", [_, ..]) => Expr::coalesce(unify(call.args, "COALESCE")?),

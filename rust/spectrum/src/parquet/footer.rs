@@ -83,7 +83,7 @@ impl footers::Footer for Footer {
             .metadata()
             .row_groups()
             .iter()
-            .all(|group| group.num_rows() >= 0 && group.columns().iter().all(in_file))
+            .all(|group| u32::try_from(group.num_rows()).is_ok() && group.columns().iter().all(in_file))
         {
             return Err(file.invalid("it is truncated or damaged: a column lies outside it"));
         }

@@ -42,6 +42,14 @@ impl Binder<'_> {
                     call("split_part", vec![elements(self.expr(root)?)?, Expr::string(","), self.expr(index)?])?;
                 call("nullif", vec![element, Expr::string("")])?
             }
+            // psql joins a table's options to those of its TOAST table, and no table has any.
+            Syntax::BinaryOp { left, op: ast::BinaryOperator::StringConcat, right }
+                if let (Syntax::CompoundIdentifier(name), Syntax::Function(function)) = (&**left, &**right)
+                    && name.last().is_some_and(|name| name.value == "reloptions")
+                    && function.name.to_string() == "array" =>
+            {
+                self.expr(left)?
+            }
             Syntax::AnyOp { left, compare_op: ast::BinaryOperator::Eq, right, .. } => match bare(right) {
                 Syntax::Array(array) => in_list(self.expr(left)?, self.exprs(&array.elem)?)?,
                 column @ (Syntax::Identifier(_) | Syntax::CompoundIdentifier(_)) => {

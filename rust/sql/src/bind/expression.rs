@@ -58,15 +58,13 @@ impl Binder<'_> {
             }
 
             Syntax::UnaryOp { op, expr } => binder.unary(*op, expr),
-            Syntax::Array(_) | Syntax::CompoundFieldAccess { .. } | Syntax::AnyOp { .. }
+            Syntax::Array(_)
+            | Syntax::CompoundFieldAccess { .. }
+            | Syntax::AnyOp { .. }
+            | Syntax::BinaryOp { op: Binary::StringConcat, .. }
                 if let Some(value) = binder.catalog_array(expr)? =>
             {
                 Ok(value)
-            }
-            Syntax::BinaryOp { left, op: Binary::PGCustomBinaryOperator(name), right }
-                if name.last().is_some_and(|name| name == "~") =>
-            {
-                binder.binary(left, &Binary::PGRegexMatch, right)
             }
             Syntax::BinaryOp { left, op, right } => binder.binary(left, op, right),
             Syntax::Subquery(_)

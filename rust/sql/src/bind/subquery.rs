@@ -9,6 +9,9 @@ use super::Binder;
 use super::expression::{compare_rows, comparison};
 use crate::ast::{self, Expr as Syntax};
 
+/// A larger subquery of IN is shared among its readers, as copies within copies double at each level.
+const COPIED_OPERATORS: usize = 100;
+
 #[derive(Clone)]
 pub(super) struct Subquery {
     kind: JoinKind,
@@ -92,7 +95,11 @@ impl Binder<'_> {
 
     /// True if some row matches; else NULL if a NULL leaves that in doubt. A filter drops the second half.
     fn any(&mut self, operand: &Syntax, comparison: Comparison, query: &ast::Query) -> Result<Expr> {
-        let (operand, relation) = (self.row(operand)?, self.query(query)?);
+        let (operand, mut relation, mut size) = (self.row(operand)?, self.query(query)?, 0);
+        relation.plan.visit(&mut |_| size += 1);
+        if size > COPIED_OPERATORS {
+            relation = Self::share(relation).read();
+        }
         let test =
             |values: &[Column]| compare_rows(operand.clone(), comparison, values.iter().map(Column::expr).collect());
         let (copy, values) = relation.plan.duplicate(&relation.outputs());

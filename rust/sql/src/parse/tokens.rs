@@ -78,6 +78,16 @@ impl Script {
                     kept.remove(before);
                 }
             }
+            if current.token == Token::RParen
+                && let [.., word, open, schema, dot, _] = kept.as_slice()
+                && is_word(word, "operator")
+                && is_word(schema, "pg_catalog")
+                && (&open.token, &dot.token) == (&Token::LParen, &Token::Period)
+            {
+                // psql writes `~` as OPERATOR(pg_catalog.~).
+                kept.drain(kept.len() - 5..kept.len() - 1);
+                continue;
+            }
             if is_word(&current, "from") {
                 // sqlparser wants the characters to trim spelled out.
                 let before = kept.iter().rev().filter(|token| !matches!(token.token, Token::Whitespace(_))).take(3);

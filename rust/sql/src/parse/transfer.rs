@@ -133,7 +133,14 @@ impl Cursor<'_> {
 
     pub(super) fn copy(&mut self) -> Result<Statement> {
         self.expect("copy")?;
-        let (table, columns) = (self.name()?, self.optional_columns()?);
+        let named = (self.peek() != &Token::LParen)
+            .then(|| Ok::<_, columnar::Error>((self.name()?, self.optional_columns()?)))
+            .transpose()?;
+        let Some((table, columns)) = named.filter(|_| self.peek_word() != "to" && self.word_at(1) != "stdin") else {
+            columnar::unsupported!(
+                "COPY FROM STDIN or COPY TO, which Redshift lacks too (load a file, or use INSERT or UNLOAD),"
+            );
+        };
         self.expect("from")?;
         let (source, mut options) = (self.string()?, Options { verb: "COPY", values: Vec::new() });
         while !self.at_end() {

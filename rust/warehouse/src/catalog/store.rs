@@ -53,15 +53,21 @@ impl Store {
     }
 
     /// `nodes` and `slices_per_node` are for a warehouse that does not exist yet.
-    pub fn open(folder: &Path, nodes: usize, slices_per_node: usize, read_only: bool) -> Result<Self> {
+    pub fn open(folder: &Path, nodes: usize, slices_per_node: usize, read_only: bool, durable: bool) -> Result<Self> {
         let folder: PathBuf = std::path::absolute(folder)?.components().collect();
-        Self::open_folder(&folder, nodes, slices_per_node, read_only)
+        Self::open_folder(&folder, nodes, slices_per_node, read_only, durable)
             .map_err(|cause| cause.within(format_args!("cannot open the warehouse {}", folder.display())))
     }
 
-    fn open_folder(folder: &Path, nodes: usize, slices_per_node: usize, read_only: bool) -> Result<Self> {
+    fn open_folder(
+        folder: &Path,
+        nodes: usize,
+        slices_per_node: usize,
+        read_only: bool,
+        durable: bool,
+    ) -> Result<Self> {
         let mut store =
-            Self::temporary(SegmentStore { folder: folder.join("segments"), durable: true }, nodes, slices_per_node);
+            Self::temporary(SegmentStore { folder: folder.join("segments"), durable }, nodes, slices_per_node);
         let path = folder.join(CATALOG_FILE);
         if !path.exists() {
             if read_only {
@@ -83,7 +89,7 @@ impl Store {
         }
         database.keep_log_files()?;
         let shape = database.with(|connection| {
-            connection.pragma_update(None, "synchronous", "FULL")?;
+            connection.pragma_update(None, "synchronous", store.synchronous())?;
             Ok(connection.query_row("SELECT nodes, slices_per_node FROM warehouse", [], |row| {
                 Ok([row.get::<_, u32>(0)?, row.get(1)?])
             })?)
@@ -109,6 +115,7 @@ impl Store {
         let draft = folder.join("catalog.new");
         File::create(&draft)?;
         Database::open(&draft, false)?.with(|connection| {
+            connection.pragma_update(None, "synchronous", self.synchronous())?;
             let marks = format!("PRAGMA application_id = {APPLICATION_ID}; PRAGMA user_version = {FORMAT_VERSION};");
             connection.execute_batch(&format!("PRAGMA auto_vacuum = FULL; BEGIN; {marks} {TABLES}"))?;
             connection
@@ -118,8 +125,16 @@ impl Store {
         })?;
         fs::rename(draft, folder.join(CATALOG_FILE))?;
         #[cfg(unix)]
-        folder.ancestors().take(2).try_for_each(|folder| File::open(folder)?.sync_all())?;
+        folder
+            .ancestors()
+            .take_while(|_| self.segments.durable)
+            .take(2)
+            .try_for_each(|folder| File::open(folder)?.sync_all())?;
         Ok(())
+    }
+
+    fn synchronous(&self) -> &str {
+        if self.segments.durable { "FULL" } else { "OFF" }
     }
 
     pub fn slices(&self) -> usize {

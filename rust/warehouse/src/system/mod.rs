@@ -74,7 +74,8 @@ pub fn view(context: &Context, schema: Option<&str>, name: &str) -> Result<Optio
         .split_whitespace()
         .map(|column| field(column.trim_start_matches('?')))
         .collect::<Result<Vec<_>>>()?;
-    let mut rows = (view.rows)(context)?;
+    // Finding a view's columns reads no rows, and must not make the transaction conflict with whoever changes them.
+    let mut rows = context.transaction.unnoted(|| (view.rows)(context))?;
     for (position, _) in view.columns.split_whitespace().enumerate().filter(|(_, column)| column.starts_with('?')) {
         rows.iter_mut().for_each(|row| row.insert(position, Value::Null));
     }
