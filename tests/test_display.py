@@ -182,6 +182,29 @@ def test_edges_say_how_many_rows_moved(lake):
     assert all(label.startswith("~") for label in estimated)
 
 
+def test_boxes_spell_figures_for_people_and_leave_conditions_alone():
+    plan = slicehouse.Plan(
+        """XN Seq Scan on calls  (cost=0.00..1.00 rows=1 width=8)
+             Filter: (phone = 5551234)
+             Partitions: 3 of 10000
+             Estimated scan: 1 files, 121411885 bytes, $0.000607
+             Rows moved: 40000"""
+    )
+    lines = [text.text for text in groups(picture(plan), "step")[1].iter(f"{SVG}text")]
+    assert lines[1:] == [
+        "Filter: (phone = 5551234)",
+        "Partitions: 3 of 10,000",
+        "Estimated scan: 1 file, 121.4 MB, $0.000607",
+        "Rows moved: 40,000",
+    ]
+
+
+def test_a_box_has_the_rows_scanned_before_a_runtime_filter(lake):
+    scanned = lake.sql(JOIN).stats.s3_scanned_rows
+    [scan] = groups(picture(lake.explain(JOIN, analyze=True)), "spectrum")[-1:]
+    assert f"Rows scanned: {scanned:,}" in [text.text for text in scan.iter(f"{SVG}text")]
+
+
 def test_a_picture_holds_literals_as_text(lake, tmp_path):
     forged = f"{MARKUP}  ->  XN Forged  (cost=0.00..0.00 rows=1 width=1)\n"
     plan = lake.explain("select * from teams where team = %s", parameters=[forged])

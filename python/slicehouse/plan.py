@@ -14,7 +14,7 @@ _STEP = re.compile(
     r"(?:(?P<indent> *)->  )?(?P<layer>XN|S3) (?P<title>.*)  \(cost=\S+ rows=(?P<rows>\d+) width=\d+\)"
     r"(?: \(actual rows=(?P<actual>\d+) time=(?P<ms>[\d.]+) ms\))?"
 )
-_ESTIMATE = re.compile(r"Estimated scan: (?P<files>\d+) files?, (?P<bytes>\d+) bytes?, \$(?P<cost>[\d.]+)")
+ESTIMATE = re.compile(r"Estimated scan: (?P<files>\d+) files?, (?P<bytes>\d+) bytes?, \$(?P<cost>[\d.]+)")
 _LEADER_STEPS = {"Limit", "Sort", "Result"}
 
 
@@ -120,6 +120,6 @@ def _estimates(step: Step, shared: list[list[Step]]) -> Iterator[re.Match[str]]:
         if step.inputs in shared:
             return
         shared.append(step.inputs)
-    yield from filter(None, map(_ESTIMATE.match, step.details))
+    yield from filter(None, map(ESTIMATE.match, step.details))
     for source in step.inputs:
         yield from _estimates(source, shared)

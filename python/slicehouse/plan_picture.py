@@ -15,7 +15,7 @@ from html import escape
 from typing import NamedTuple
 
 from slicehouse import cells, units
-from slicehouse.plan import Step
+from slicehouse.plan import ESTIMATE, Step
 
 
 class _Band(NamedTuple):
@@ -37,6 +37,7 @@ _ARROW = 7
 
 _EXTERNAL_SCAN = re.compile(r'(Seq Scan .*) location:"(.*)" format:(\S+)')
 _JOIN = re.compile(r"(.*) (DS_[A-Z_]+)")
+_COUNTS = re.compile(r"(Rows moved|Rows scanned|Blocks|Partitions): .*")
 # How the outer and the inner rows reach a join.
 _MOVEMENTS = {
     "DS_BCAST_INNER": ("", "broadcast"),
@@ -107,7 +108,7 @@ def _caption(step: Step) -> tuple[str, list[str]]:
         line
         for detail in details
         for line in textwrap.wrap(
-            cells.printable(detail),
+            cells.printable(_readable(detail)),
             _DETAIL_CHARS,
             max_lines=_DETAIL_LINES,
             placeholder=" ...",
@@ -116,6 +117,17 @@ def _caption(step: Step) -> tuple[str, list[str]]:
     ]
     # The time shares the title's line.
     return cells.shorten(cells.printable(title), _TITLE_CHARS + 4 * (step.seconds is None)), lines
+
+
+def _readable(detail: str) -> str:
+    """Spell the planner's figures for people. Those in a condition are the user's, and stay as they are."""
+    if estimate := ESTIMATE.fullmatch(detail):
+        files, size = units.counted(int(estimate["files"]), "file"), units.byte_size(int(estimate["bytes"]))
+        cost = float(estimate["cost"])
+        return f"Estimated scan: {files}, {size}" + (f", {units.dollars(cost)}" if cost else "")
+    if _COUNTS.fullmatch(detail):
+        return re.sub(r"\d+", lambda number: f"{int(number[0]):,}", detail)
+    return detail
 
 
 def _stack(boxes: list[_Box]) -> dict[str, tuple[int, int]]:
