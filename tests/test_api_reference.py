@@ -16,7 +16,7 @@ This page is made from the docstrings by `python tests/test_api_reference.py`.
 
 `Parameters` is a sequence or a mapping of [values](python.md#parameters), and `Row` is a tuple."""
 SECTIONS = {
-    "Functions": ["connection:connect", "default", "s3_select", "unsupported:serve"],
+    "Functions": ["connection:connect", "default", "s3_select", "server:serve"],
     "Classes": [
         "connection:Connection",
         "cursor",
@@ -25,6 +25,7 @@ SECTIONS = {
         "plan:Plan",
         "plan:Step",
         "offload",
+        "server:Server",
     ],
     "Plots": ["plot"],
     "PEP 249": ["dbapi"],

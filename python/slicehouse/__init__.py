@@ -46,8 +46,8 @@ from slicehouse.offload import Offload
 from slicehouse.plan import Plan, Step
 from slicehouse.result import Result
 from slicehouse.s3_select import select_object
+from slicehouse.server import Server, serve
 from slicehouse.stats import Stats
-from slicehouse.unsupported import serve
 
 if TYPE_CHECKING:
     from IPython.core.interactiveshell import InteractiveShell
@@ -76,6 +76,7 @@ __all__ = [
     "Plan",
     "ProgrammingError",
     "Result",
+    "Server",
     "Stats",
     "Step",
     "Time",

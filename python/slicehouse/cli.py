@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple
 
 import slicehouse
-from slicehouse import sql_text
+from slicehouse import cli_serve, sql_text
 
 _FORMATS = ("table", "csv", "json", "jsonl", "parquet")
 _SUFFIXES = {**{f".{name}": name for name in _FORMATS[1:]}, ".ndjson": "jsonl", ".txt": "table"}
@@ -62,6 +62,7 @@ def _parser() -> argparse.ArgumentParser:
     )
     parser.add_argument("--version", action="version", version=f"slicehouse {slicehouse.__version__}")
     commands = parser.add_subparsers(required=True, metavar="COMMAND")
+    pairs: dict[str, Any] = {"action": "append", "type": _pair, "default": []}
 
     summary = "join hot and external tables on generated data"
     demo = commands.add_parser("demo", help=summary, description=f"{summary.capitalize()}.")
@@ -79,16 +80,47 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("-w", "--warehouse", metavar="FOLDER", help="default: a temporary one")
     run.add_argument("-f", "--format", choices=_FORMATS, help="default: by the suffix of --output, or table")
     run.add_argument("-o", "--output", metavar="FILE", type=Path, help="default: standard output")
-    repeated: dict[str, Any] = {"action": "append", "type": _pair, "default": []}
-    run.add_argument("-p", "--param", metavar="NAME=VALUE", help="bind %%(NAME)s", **repeated)
-    run.add_argument("--mount", metavar="URL=FOLDER", help="let a folder stand in for a URL", **repeated)
-    run.add_argument("--storage-option", metavar="KEY=VALUE", help="such as profile=dev", **repeated)
-    run.add_argument("--catalog", choices=["glue"], help="keep external schemas in AWS Glue")
-    run.add_argument("--read-only", action="store_true", help="refuse changes to the warehouse")
-    run.add_argument("--threads", type=_count, metavar="N", help="default: one for each core")
-    run.add_argument("--memory-limit", metavar="SIZE", help="such as 4GB")
+    run.add_argument("-p", "--param", metavar="NAME=VALUE", help="bind %%(NAME)s", **pairs)
     run.add_argument("--no-progress", action="store_true", help="show no progress bar in a terminal")
+
+    summary = "serve a warehouse to SQL clients"
+    serve = commands.add_parser(
+        "serve",
+        help=summary,
+        description="Serve a warehouse to Redshift and PostgreSQL clients, until interrupted.",
+        epilog=f"The password is in --password-file, or else in {cli_serve.PASSWORD_VARIABLE}, or generated.",
+        # Or `--password secret` would pass for --password-file.
+        allow_abbrev=False,
+    )
+    serve.set_defaults(command=_serve, parser=serve)
+    serve.add_argument("path", metavar="PATH", help="the warehouse's folder, or :memory: for a temporary one")
+    serve.add_argument("--host", default="127.0.0.1", help="any but loopback needs TLS (default: 127.0.0.1)")
+    serve.add_argument("--port", type=int, default=5439, help="0 for any free one (default: 5439)")
+    serve.add_argument("--password-file", metavar="FILE", type=Path, help="its first line is the password")
+    serve.add_argument("--tls-certificate", metavar="FILE", help="the certificate chain, as PEM")
+    serve.add_argument("--tls-key", metavar="FILE", help="default: the key in the certificate's file")
+    serve.add_argument("--folder", action="append", default=[], help="let clients read and write its files")
+    serve.add_argument("--max-connections", type=_count, default=100, metavar="N", help="default: 100")
+
+    for each in (run, serve):
+        each.add_argument("--mount", metavar="URL=FOLDER", help="let a folder stand in for a URL", **pairs)
+        each.add_argument("--storage-option", metavar="KEY=VALUE", help="such as profile=dev", **pairs)
+        each.add_argument("--catalog", choices=["glue"], help="keep external schemas in AWS Glue")
+        each.add_argument("--read-only", action="store_true", help="refuse changes to the warehouse")
+        each.add_argument("--threads", type=_count, metavar="N", help="default: one for each core")
+        each.add_argument("--memory-limit", metavar="SIZE", help="such as 4GB")
     return parser
+
+
+def _warehouse_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    return {
+        "threads": arguments.threads,
+        "memory_limit": arguments.memory_limit,
+        "read_only": arguments.read_only,
+        "storage_options": dict(arguments.storage_option),
+        "mounts": dict(arguments.mount),
+        "catalog": arguments.catalog,
+    }
 
 
 def _count(text: str) -> int:
@@ -112,6 +144,20 @@ def _demo(arguments: argparse.Namespace) -> None:
     demo.run(arguments.rows)
 
 
+def _serve(arguments: argparse.Namespace) -> None:
+    cli_serve.run(
+        arguments.path,
+        arguments.password_file,
+        host=arguments.host,
+        port=arguments.port,
+        tls_certificate=arguments.tls_certificate,
+        tls_key=arguments.tls_key,
+        folders=arguments.folder,
+        max_connections=arguments.max_connections,
+        **_warehouse_options(arguments),
+    )
+
+
 def _run(arguments: argparse.Namespace) -> None:
     format_name = _format(arguments)
     script = _split(_read_script(arguments.sql))
@@ -119,14 +165,7 @@ def _run(arguments: argparse.Namespace) -> None:
     with (
         _output(arguments.output) as file,
         slicehouse.connect(
-            arguments.warehouse,
-            threads=arguments.threads,
-            memory_limit=arguments.memory_limit,
-            read_only=arguments.read_only,
-            storage_options=dict(arguments.storage_option),
-            mounts=dict(arguments.mount),
-            catalog=arguments.catalog,
-            progress=not arguments.no_progress,
+            arguments.warehouse, progress=not arguments.no_progress, **_warehouse_options(arguments)
         ) as con,
     ):
         if format_name == "table":

@@ -21,7 +21,6 @@ from slicehouse.plan import Plan
 from slicehouse.progress import Meter
 from slicehouse.result import Result
 from slicehouse.storage_options import parse as parse_storage_options
-from slicehouse.unsupported import refuse
 
 if TYPE_CHECKING:
     import polars
@@ -310,21 +309,50 @@ def connect(
         read_only: Refuse statements that change the warehouse.
         storage_options: Credentials and endpoints of object stores. What they leave open comes from the
             usual variables and profiles.
-        mounts: Local folders that stand in for URLs, such as `{"s3://bucket": "./fixtures"}`.
+        mounts: Local folders that stand in for URLs, such as `{"s3://bucket": "./fixtures"}`. A mount of
+            `"s3://"` has a subfolder for each bucket.
         catalog: `"glue"` keeps new external schemas in AWS Glue, and not in the warehouse.
         autocommit: Have cursors commit each statement, as `Connection.sql` does.
         progress: Whether long statements show a bar in a terminal or a notebook; or a function to call
             instead, with the stage, the work done and the work in all (0 if unknown).
         fleet: Not supported yet: a Dask client that runs external scans.
     """
-    if catalog not in (None, "glue"):
-        raise ProgrammingError(f"catalog must be None or 'glue', not {catalog!r}")
     if fleet is not None:
-        refuse("fleet= (scans on a Dask cluster)")
+        raise errors.NotSupportedError("fleet= (scans on a Dask cluster) is not supported yet")
     options.flag("autocommit", autocommit)
     if not callable(progress):
         options.flag("progress", progress)
     folder = None if path in (None, ":memory:") else options.folder("path", path)
+    session = open_session(
+        folder,
+        nodes=nodes,
+        slices_per_node=slices_per_node,
+        threads=threads,
+        memory_limit=memory_limit,
+        read_only=read_only,
+        storage_options=storage_options,
+        mounts=mounts,
+        catalog=catalog,
+    )
+    return Connection(session, folder, autocommit, progress)
+
+
+def open_session(
+    folder: str | None,
+    *,
+    nodes: object,
+    slices_per_node: object,
+    threads: object,
+    memory_limit: object,
+    read_only: object,
+    storage_options: Mapping[str, Any] | None,
+    mounts: object,
+    catalog: object,
+    durable: bool = True,
+) -> Session:
+    """Check the options of `connect`, and open the core's session. Only a durable one waits for the disk."""
+    if catalog not in (None, "glue"):
+        raise ProgrammingError(f"catalog must be None or 'glue', not {catalog!r}")
     access = AwsAccess(parse_storage_options(storage_options))
     glue = None
     if catalog:
@@ -332,7 +360,7 @@ def connect(
 
         glue = GlueCatalog(access)
     with _valid_unicode():
-        session = Session(
+        return Session(
             folder,
             nodes=options.count("nodes", nodes),
             slices_per_node=options.count("slices_per_node", slices_per_node),
@@ -342,8 +370,8 @@ def connect(
             mounts=options.mounts(mounts),
             aws=access,
             glue=glue,
+            durable=durable,
         )
-    return Connection(session, folder, autocommit, progress)
 
 
 def _close_in_owner(session: Session, owner: int, is_stored: bool, begun_by_cursor: threading.Event) -> None:

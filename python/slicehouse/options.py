@@ -3,12 +3,13 @@
 import operator
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import SupportsIndex
 
 from slicehouse.errors import ProgrammingError
 
 _MAX_COUNT = 2**16 - 1
+_MAX_PORT = 2**16 - 1
 _MAX_BYTES = 2**63 - 1
 _MOUNT_SCHEMES = ("s3", "gs", "az")
 _UNITS = {
@@ -80,6 +81,32 @@ def folder(name: str, value: object) -> str:
     return os.path.abspath(os.path.expanduser(path))
 
 
+def folders(value: object) -> list[str]:
+    # A lone path would be taken letter by letter, and "/" is one of the letters.
+    if isinstance(value, str | bytes) or not isinstance(value, Iterable):
+        raise ProgrammingError(f"folders must be a list of folders, not {value!r}")
+    return [folder("each of folders", path) for path in value]
+
+
+def host(value: object) -> str:
+    if not isinstance(value, str) or not re.fullmatch(r"[\w.:%-]+", value, re.ASCII):
+        raise ProgrammingError(f"host must be an IP address or a host name, not {value!r}")
+    return value
+
+
+def port(value: object) -> int:
+    number = _integer(value)
+    if number is None or not 0 <= number <= _MAX_PORT:
+        raise ProgrammingError(f"port must be an integer from 0 to {_MAX_PORT}, not {value!r}")
+    return number
+
+
+def password(value: object) -> str:
+    if not isinstance(value, str) or not value or not value.isprintable():
+        raise ProgrammingError("the password must be a string of one or more printable characters")
+    return value
+
+
 def mounts(value: object) -> dict[str, str]:
     if value is None:
         return {}
@@ -89,8 +116,8 @@ def mounts(value: object) -> dict[str, str]:
 
 
 def _mount_point(url: object) -> str:
-    scheme, _, rest = str(url).partition("://")
-    if scheme.lower() not in _MOUNT_SCHEMES or not rest.partition("/")[0]:
+    scheme, separator, rest = str(url).partition("://")
+    if scheme.lower() not in _MOUNT_SCHEMES or not separator or rest.startswith("/"):
         raise ProgrammingError(f"a key of mounts must be a URL such as 's3://bucket', not {url!r}")
     return f"{scheme.lower()}://{rest.rstrip('/')}"
 

@@ -1,0 +1,3 @@
+{{ config(bind=false) }}
+
+select customer from {{ ref('customers') }} where spent > 10

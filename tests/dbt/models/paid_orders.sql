@@ -1,0 +1,1 @@
+select id, customer, day, amount from {{ ref('orders') }} where paid
