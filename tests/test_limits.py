@@ -28,8 +28,8 @@ def reused():
 def other(reused):
     process = reused.alive()
     if sys.platform == "linux":
-        # A statement that grows exponentially must not take the machine with it.
-        process.call(resource.setrlimit, resource.RLIMIT_DATA, (6 << 30, 6 << 30))
+        # A statement that grows exponentially must not take the machine with it. Unused stacks count too.
+        process.call(resource.setrlimit, resource.RLIMIT_DATA, (12 << 30, 12 << 30))
     process.connect(threads=2).sql(f"{NUMBERS}; create table one as select 1 as n")
     return process
 

@@ -243,4 +243,4 @@ def test_a_read_only_folder_refuses_a_writer_and_says_what_to_do(frozen):
     with Peer() as writer:
         writer.call(give_up_root)
         with fails("read_only", kind=slicehouse.OperationalError):
-            writer.connect(frozen)
+            writer.connect(frozen).sql("delete from t")

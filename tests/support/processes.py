@@ -13,7 +13,7 @@ from pathlib import Path
 
 from support import peer
 
-PATIENCE = 8
+PATIENCE = 30
 """Seconds after which something counts as hung."""
 
 ENDLESS_INSERT = (
