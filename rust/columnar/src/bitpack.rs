@@ -30,13 +30,14 @@ pub fn pack(values: impl ExactSizeIterator<Item = u64>, width: u32, out: &mut Ve
 pub fn get(bytes: &[u8], width: u32, index: usize) -> u64 {
     let bit = index * width as usize;
     let mask = !u64::MAX.unbounded_shl(width);
-    match bytes.get(bit / 8..bit / 8 + 8) {
-        Some(word) if width <= 56 => u64::from_le_bytes(word.try_into().expect("eight bytes")) >> (bit % 8) & mask,
-        _ => {
-            let near = bytes.iter().skip(bit / 8).take(9).rev();
-            (near.fold(0u128, |word, &byte| word << 8 | u128::from(byte)) >> (bit % 8)) as u64 & mask
-        }
-    }
+    let rest = bytes.get(bit / 8..).unwrap_or_default();
+    let word = rest.first_chunk().map_or_else(|| last_word(rest), |&word| u128::from_le_bytes(word));
+    (word >> (bit % 8)) as u64 & mask
+}
+
+#[cold]
+fn last_word(bytes: &[u8]) -> u128 {
+    bytes.iter().rev().fold(0, |word, &byte| word << 8 | u128::from(byte))
 }
 
 /// Fills `out` with the values from number `first` on, for widths up to 32.

@@ -48,6 +48,14 @@ pub fn partition(hashes: &[u64], parts: usize) -> Vec<Vec<u32>> {
     rows
 }
 
+/// Of several columns together. It is not part of the stored format.
+pub fn hash_keys(keys: &[Vector], rows: usize) -> Vec<u64> {
+    let mut hashes = vec![0; rows];
+    keys.iter()
+        .for_each(|key| hashes.iter_mut().zip(hash_vector(key)).for_each(|(hash, own)| *hash = mix(*hash ^ own)));
+    hashes
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;

@@ -5,6 +5,8 @@ use foldhash::fast::RandomState;
 use crate::strings::INLINE_BYTES;
 use crate::{ABSENT, Strings, StringsBuilder};
 
+const WARMED_ROWS: usize = 128;
+
 /// Numbers distinct strings from 0, in the order first seen.
 #[derive(Debug)]
 pub struct Interner {
@@ -39,9 +41,12 @@ impl Interner {
 
     pub fn insert(&mut self, strings: &Strings) -> Vec<u32> {
         let mut ids = self.hashes(strings);
-        for (row, id) in ids.iter_mut().enumerate() {
-            let hash = *id;
-            *id = self.probe(hash, strings, row).unwrap_or_else(|slot| self.add(slot, hash, strings, row));
+        for (ids, first) in ids.chunks_mut(WARMED_ROWS).zip((0..).step_by(WARMED_ROWS)) {
+            self.warm(ids);
+            for (id, row) in ids.iter_mut().zip(first..) {
+                let hash = *id;
+                *id = self.probe(hash, strings, row).unwrap_or_else(|slot| self.add(slot, hash, strings, row));
+            }
         }
         ids
     }
@@ -49,10 +54,28 @@ impl Interner {
     /// The id of each string, or [`ABSENT`].
     pub fn find(&self, strings: &Strings) -> Vec<u32> {
         let mut ids = self.hashes(strings);
-        for (row, id) in ids.iter_mut().enumerate() {
-            *id = self.probe(*id, strings, row).unwrap_or(ABSENT);
+        for (ids, first) in ids.chunks_mut(WARMED_ROWS).zip((0..).step_by(WARMED_ROWS)) {
+            self.warm(ids);
+            ids.iter_mut().zip(first..).for_each(|(id, row)| *id = self.probe(*id, strings, row).unwrap_or(ABSENT));
         }
         ids
+    }
+
+    /// Touches the slots, then the views, then the bytes that probes will read, so that each kind's misses overlap.
+    fn warm(&self, hashes: &[u32]) {
+        if self.len() < 1 << 15 {
+            return;
+        }
+        let candidate = |&hash: &u32| {
+            let held = self.slots[hash as usize & (self.slots.len() - 1)];
+            std::hint::select_unpredictable((held >> 32) as u32 == hash, (held as u32).saturating_sub(1), 0) as usize
+        };
+        let ids: Vec<_> = hashes.iter().map(candidate).collect();
+        if ids.iter().fold(0, |longest, &id| longest.max(self.entries.views()[id] as u32)) as usize > INLINE_BYTES {
+            let ends =
+                |&id: &usize| Some(self.entries.bytes(id)).and_then(|bytes| Some(bytes.first()? ^ bytes.last()?));
+            std::hint::black_box(ids.iter().filter_map(ends).fold(0, |sum, byte| sum ^ byte));
+        }
     }
 
     /// A pass of its own, so that the cache misses of the probes that follow overlap.

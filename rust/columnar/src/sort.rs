@@ -65,22 +65,22 @@ impl Key {
         }
     }
 
-    /// Sorts words that are loaded with the bits after the first `skipped`.
-    fn sort(&self, words: &mut [u64], skipped: u32, workers: Workers) -> Result<()> {
-        let mut pending = vec![(words, skipped)];
-        while let Some((words, skipped)) = pending.pop() {
-            if words.len() > STRETCH_ROWS {
-                sort(words, workers)?
-            } else {
-                words.sort_unstable()
+    /// Sorts words that are loaded with the first bits. All ties get their next bits at once, so that the misses overlap.
+    fn sort(&self, words: &mut [u64], workers: Workers) -> Result<()> {
+        let (mut runs, mut skipped) = (vec![words], 0);
+        while !runs.is_empty() {
+            for run in &mut runs {
+                if run.len() > STRETCH_ROWS { sort(run, workers)? } else { run.sort_unstable() }
             }
-            let next = skipped + 64 - self.row_bits;
-            if next < self.bits {
-                for tied in words.chunk_by_mut(|a, b| (a ^ b) >> self.row_bits == 0).filter(|tied| tied.len() > 1) {
-                    self.load(tied, next);
-                    pending.push((tied, next));
-                }
+            skipped += 64 - self.row_bits;
+            if skipped >= self.bits {
+                break;
             }
+            let ties = runs.into_iter().flat_map(|run| run.chunk_by_mut(|a, b| (a ^ b) >> self.row_bits == 0));
+            runs = ties.filter(|tied| tied.len() > 1).collect();
+            let mut tied: Vec<_> = runs.iter().flat_map(|run| run.iter().copied()).collect();
+            tied.chunks_mut(STRETCH_ROWS).try_for_each(|tied| checkpoint().map(|()| self.load(tied, skipped)))?;
+            runs.iter_mut().flat_map(|run| run.iter_mut()).zip(tied).for_each(|(word, loaded)| *word = loaded);
         }
         Ok(())
     }
@@ -208,7 +208,7 @@ pub fn sorted_rows(keys: &[(Array, Direction)], rows: usize, workers: Workers) -
         rest.0.split_off_mut(..length).zip(rest.1.split_off_mut(..length))
     });
     workers.map(buckets.collect::<Vec<_>>(), |(words, order)| {
-        key.sort(words, 0, workers)?;
+        key.sort(words, workers)?;
         order.iter_mut().zip(words).for_each(|(row, word)| *row = key.row(*word));
         Ok(())
     })?;

@@ -22,7 +22,7 @@ const USEFUL_PASS_RATE: f64 = 0.8;
 pub(crate) struct TopBound {
     pub descending: bool,
     /// The condition that a row must meet to enter, as far as that is known yet.
-    pub entry: RwLock<Option<ZonePruner>>,
+    pub entry: RwLock<Option<(ZonePruner, Expr)>>,
 }
 
 #[derive(Clone)]
@@ -32,6 +32,8 @@ struct ScanFilter {
     may_fail: bool,
     /// A join repeats this test, so it may be left out.
     optional: bool,
+    /// Where its condition comes from, if that tightens as a top-N goes.
+    top: Option<Arc<TopBound>>,
     /// Rough work per row: text costs more to decode and compare.
     cost: f64,
     seen: usize,
@@ -72,7 +74,7 @@ impl BlockReader {
     }
 
     pub fn read(&mut self, block: &mut dyn Block) -> Result<Batch> {
-        self.review();
+        self.review()?;
         let mut selection = block.live_rows()?;
         let mut rows = selection.as_ref().map_or(block.rows(), Vec::len);
         self.counts =
@@ -116,8 +118,15 @@ impl BlockReader {
     }
 
     /// Puts first the filters that remove the most for the least. Those that may fail keep their order, after the rest.
-    fn review(&mut self) {
+    fn review(&mut self) -> Result<()> {
         if self.blocks.is_multiple_of(REVIEW_BLOCKS) {
+            for filter in &mut self.filters {
+                if let Some((_, entry)) =
+                    filter.top.as_ref().map(|top| top.entry.read()).as_deref().and_then(Option::as_ref)
+                {
+                    filter.condition = Evaluator::new(entry, &entry.columns())?;
+                }
+            }
             let rank = |filter: &ScanFilter| {
                 if filter.may_fail { f64::INFINITY } else { filter.cost / (1.0 - filter.pass_rate()) }
             };
@@ -127,6 +136,7 @@ impl BlockReader {
                 .for_each(|filter| (filter.seen, filter.passed) = (filter.seen * 3 / 4, filter.passed * 3 / 4));
         }
         self.blocks += 1;
+        Ok(())
     }
 
     pub fn table_name(&self) -> Option<&str> {
@@ -166,7 +176,7 @@ impl Pruner for ScanPruner {
     fn may_match(&self, zones: &[&Zone]) -> bool {
         self.filters.as_ref().is_none_or(|filters| filters.may_match(zones))
             && self.top.as_ref().is_none_or(|top| {
-                top.entry.read().as_ref().is_none_or(|bound| bound.may_match(&zones[zones.len() - 1..]))
+                top.entry.read().as_ref().is_none_or(|(bound, _)| bound.may_match(&zones[zones.len() - 1..]))
             })
     }
 }
@@ -204,18 +214,26 @@ impl Executor<'_> {
                 columns: positions(&read, &columns)?,
                 may_fail: condition.may_fail(),
                 optional,
+                top: None,
                 cost,
                 seen: 0,
                 passed: 0,
             })
         };
-        let filters = conditions.iter().zip(optional).map(filter).collect::<Result<_>>()?;
+        let mut filters = conditions.iter().zip(optional).map(filter).collect::<Result<Vec<_>>>()?;
 
         let zone_tests = ZonePruner::new(&conditions, &columns);
         let top = columns
             .iter()
             .enumerate()
             .find_map(|(position, column)| Some((position, self.top_bounds.lock().remove(column)?)));
+        if let Some((position, bound)) = &top {
+            filters.push(ScanFilter {
+                columns: vec![*position],
+                top: Some(bound.clone()),
+                ..filter((&Expr::boolean(true), false))?
+            });
+        }
         let pruned: Vec<_> = zone_tests
             .iter()
             .flat_map(|tests| tests.columns())

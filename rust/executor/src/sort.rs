@@ -70,7 +70,7 @@ fn scanned_column(plan: &Plan, key: &Expr) -> Option<Expr> {
     let column = key.padded().as_column()?;
     match &plan.node {
         Node::Scan(_) => plan.columns().contains(column).then(|| key.clone()),
-        Node::Filter(_) | Node::Ship => scanned_column(&plan.inputs[0], key),
+        Node::Filter(_) => scanned_column(&plan.inputs[0], key),
         Node::Project(definitions) => scanned_column(&plan.inputs[0], &key.clone().substitute(definitions)),
         Node::Join(join) if join.kind.yields_left() && !join.kind.keeps_unmatched_right() => {
             scanned_column(&plan.inputs[0], key)
@@ -182,7 +182,9 @@ impl Sink for Top<'_> {
             let last = best.columns[0].flat().value(self.limit - 1);
             self.entry = Some(Evaluator::new(&self.entry_condition(self.columns[0].expr(), &last), self.columns)?);
             if let Some((key, bound)) = self.scanned {
-                *bound.entry.write() = ZonePruner::new(&[self.entry_condition(key.clone(), &last)], &key.columns());
+                let entry = self.entry_condition(key.clone(), &last);
+                *bound.entry.write() =
+                    ZonePruner::new(std::slice::from_ref(&entry), &key.columns()).map(|zones| (zones, entry));
             }
             (self.held, self.rows) = (vec![best], self.limit);
         }

@@ -11,7 +11,7 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use columnar::{Array, Dictionary, Layout, Result, Strings, Values, Vector};
+use columnar::{Array, Dictionary, Layout, Result, Strings, Values, Vector, vectorized};
 
 use crate::Encoding;
 use crate::integers::{self, Integers};
@@ -94,8 +94,17 @@ fn encode_values(array: &Array, encoding: Encoding, out: &mut Vec<u8>) {
     }
 }
 
+vectorized! {
+fn unscale_all(scaled: &[i64], exponent: u8) -> Vec<f64> {
+let mut values = Vec::with_capacity(scaled.len());
+values.extend(scaled.iter().map(|&scaled| unscale(scaled, exponent)));
+values
+}
+}
+
+#[inline(always)]
 fn unscale(scaled: i64, exponent: u8) -> f64 {
-    scaled as f64 / 10u32.pow(exponent.into()) as f64
+    scaled as f64 / [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9][usize::from(exponent)]
 }
 
 /// The flags and the uncompressed body.
@@ -175,7 +184,7 @@ pub fn decode(block: Reader, layout: Layout, rows: usize, selection: Option<&[u3
             let values = Integers::read(&mut reader, rows)?.values(selection).into_iter();
             match exponent {
                 FLOAT_BITS => values.map(|bits| f64::from_bits(bits as u64)).collect::<Vec<_>>().into(),
-                ..=9 => values.map(|scaled| unscale(scaled, exponent)).collect::<Vec<_>>().into(),
+                ..=9 => unscale_all(values.as_slice(), exponent).into(),
                 _ => return Err(damaged()),
             }
         }

@@ -4,18 +4,20 @@ mod accumulators;
 mod beside;
 mod folds;
 mod holistic;
+mod scattered;
 mod spilled;
 mod table;
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use columnar::hash::{hash_array, mix, partition};
+use columnar::hash::{hash_keys, partition};
 use columnar::source::Origin;
-use columnar::{Array, Batch, Layout, Result};
+use columnar::{Array, Batch, Layout, Result, Vector};
 use expr::Expr;
 pub(crate) use folds::{Folder, State, fit, with_fold};
 use plan::{Aggregate, Plan};
+use scattered::{Scattered, ScatteredGroups};
 use spilled::SpilledGroups;
 use table::{GroupTable, Partial};
 
@@ -28,6 +30,8 @@ use crate::Executor;
 
 /// Fewer groups than this are merged by one thread.
 const SERIAL_MERGE_GROUPS: usize = 1 << 17;
+/// With less memory for each thread, rows are not scattered: their groups take less.
+const SCATTERING_BYTES: usize = 128 << 20;
 
 /// The keys as the key index takes them, then the argument of each call that has one.
 fn operands(aggregate: &Aggregate) -> Vec<Expr> {
@@ -47,16 +51,31 @@ struct Tables<'a> {
     aggregate: &'a Aggregate,
     /// By slice if groups stay within slices, else just one.
     tables: BTreeMap<usize, GroupTable<'a>>,
+    /// Takes the place of the tables once those have proved too large for the cache.
+    scattered: Option<Scattered>,
     held: Reservation,
     overflow: &'a Overflowing<'a>,
 }
 
 impl Tables<'_> {
+    fn scatter(&mut self) -> &mut Scattered {
+        let scattered = self.scattered.get_or_insert_default();
+        std::mem::take(&mut self.tables).into_values().for_each(|table| scattered.add_table(table, self.aggregate));
+        scattered
+    }
+
     fn spill(&mut self) -> Result<()> {
         self.overflow.has_spilled.store(true, Ordering::Relaxed);
         for table in std::mem::take(&mut self.tables).into_values() {
             (self.overflow.on_partial)(table.groups());
             self.overflow.buckets.add(vec![(0, table.into_partial().into_batch())])?;
+        }
+        let mut partials =
+            self.scattered.take().into_iter().flat_map(|scattered| scattered.into_partials(self.aggregate)).peekable();
+        while partials.peek().is_some() {
+            let some = partials.by_ref().take(32).map(|partial| Ok((0, partial?))).collect::<Result<Vec<_>>>()?;
+            (self.overflow.on_partial)(some.iter().map(|(_, partial)| partial.rows).sum());
+            self.overflow.buckets.add(some)?;
         }
         self.held.release(self.held.bytes());
         Ok(())
@@ -66,9 +85,21 @@ impl Tables<'_> {
 impl Sink for Tables<'_> {
     fn push(&mut self, batch: Batch, origin: Origin) -> Result<bool> {
         let slice = if self.aggregate.per_slice { origin.slice } else { 0 };
-        self.tables.entry(slice).or_insert_with(|| GroupTable::new(self.aggregate)).add(&batch)?;
+        if let Some(scattered) = &mut self.scattered {
+            scattered.add(batch, self.aggregate)?;
+        } else {
+            let table = self.tables.entry(slice).or_insert_with(|| GroupTable::new(self.aggregate));
+            let known = table.groups();
+            table.add(&batch)?;
+            let has_room =
+                self.overflow.working_bytes >= SCATTERING_BYTES && !self.overflow.has_spilled.load(Ordering::Relaxed);
+            if has_room && table.misses_cache() && (table.groups() - known) * 5 > batch.rows {
+                self.scatter();
+            }
+        }
         // A table that grows, or is merged, is there twice for a while.
-        let needed = self.tables.values().map(GroupTable::memory).sum::<usize>() * 2;
+        let needed = self.tables.values().map(GroupTable::memory).sum::<usize>() * 2
+            + self.scattered.as_ref().map_or(0, Scattered::memory);
         let fits = match needed.checked_sub(self.held.bytes()) {
             _ if self.aggregate.keys.is_empty() => true,
             _ if self.overflow.has_spilled.load(Ordering::Relaxed) => needed <= self.overflow.working_bytes,
@@ -115,11 +146,28 @@ impl Executor<'_> {
             on_partial,
         };
         let sinks = self.run(rows, || {
-            Ok(Tables { aggregate, tables: BTreeMap::new(), held: self.budget.reservation(), overflow: &overflow })
+            Ok(Tables {
+                aggregate,
+                tables: BTreeMap::new(),
+                scattered: None,
+                held: self.budget.reservation(),
+                overflow: &overflow,
+            })
         })?;
         if overflow.has_spilled.load(Ordering::Relaxed) {
             self.workers.map(sinks, |mut sink| sink.spill())?;
             return on_disk(buckets, false);
+        }
+        if sinks.iter().any(|sink| sink.scattered.is_some()) {
+            let finish = |mut sink: Tables| {
+                sink.scatter().flush(aggregate);
+                Ok((sink.scattered.unwrap_or_default(), sink.held))
+            };
+            let (threads, held): (Vec<_>, Vec<_>) = self.workers.map(sinks, finish)?.into_iter().unzip();
+            threads.iter().for_each(|scattered| on_partial(scattered.rows()));
+            return Ok(held
+                .into_iter()
+                .fold(Pipeline::of_source(ScatteredGroups::new(aggregate, threads), width), Pipeline::holding));
         }
         let (mut by_slice, mut held) = (BTreeMap::<usize, Vec<GroupTable>>::new(), Vec::new());
         for sink in sinks {
@@ -161,17 +209,12 @@ impl Executor<'_> {
 }
 
 fn partition_hashes(partial: &Partial) -> Vec<u64> {
-    let mut hashes = vec![0; partial.groups];
-    for key in &partial.keys {
+    let key = |key: &Array| match key.layout() {
         // Neighbouring integers stay together, so that each part's keys are still dense where they were.
-        let coarse = match key.layout() {
-            Layout::Int if partial.keys.len() == 1 => {
-                &Array::from(key.ints().iter().map(|value| value >> 10).collect::<Vec<_>>())
-                    .with_nulls(key.nulls.clone())
-            }
-            _ => key,
-        };
-        hashes.iter_mut().zip(hash_array(coarse)).for_each(|(hash, own)| *hash = mix(*hash ^ own));
-    }
-    hashes
+        Layout::Int if partial.keys.len() == 1 => {
+            Array::from(key.ints().iter().map(|value| value >> 10).collect::<Vec<_>>()).with_nulls(key.nulls.clone())
+        }
+        _ => key.clone(),
+    };
+    hash_keys(&Vec::from_iter(partial.keys.iter().map(key).map(Vector::Flat)), partial.groups)
 }

@@ -92,6 +92,10 @@ impl<'a> GroupTable<'a> {
         self.index.memory() + self.key_bytes + self.groups() * self.calls.len() * 16
     }
 
+    pub fn misses_cache(&self) -> bool {
+        self.index.misses_cache()
+    }
+
     fn assign(&mut self, keys: &[Vector], rows: usize) -> Vec<u32> {
         if keys.is_empty() {
             return vec![0; rows];

@@ -17,6 +17,7 @@ use words::WordTable;
 const UNSEEN: u32 = ABSENT - 1;
 /// For numbers, a larger dictionary is decoded and looked up row by row; its cache would miss as often as the table.
 const CACHED_NUMBERS: usize = 1 << 17;
+const CACHED_KEYS: usize = 1 << 18;
 
 /// What the entries of the latest dictionary were found to be.
 #[derive(Clone, Default)]
@@ -153,6 +154,11 @@ impl KeyIndex {
 
     pub fn memory(&self) -> usize {
         self.table.memory() + self.columns.iter().map(|column| column.interner.memory()).sum::<usize>()
+    }
+
+    /// Whether a look-up is likely to wait for memory.
+    pub fn misses_cache(&self) -> bool {
+        self.table.hashed_keys().max(self.columns.iter().map(|column| column.interner.len()).sum()) > CACHED_KEYS
     }
 
     /// Each row's id, with new ids for new keys.

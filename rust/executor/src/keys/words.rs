@@ -117,6 +117,10 @@ impl WordTable {
         self.keys.len() / self.parts
     }
 
+    pub fn hashed_keys(&self) -> usize {
+        if let Slots::Hashed(_) = self.slots { self.len() - self.sealed_keys() } else { 0 }
+    }
+
     fn sealed_keys(&self) -> usize {
         self.sealed.map_or(0, |(keys, _)| keys)
     }

@@ -3,7 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use columnar::hash::{hash_vector, mix, partition};
+use columnar::hash::{hash_keys, partition};
 use columnar::source::{Block, Consumer, Origin};
 use columnar::{BLOCK_ROWS, Batch, Result, Vector};
 use parking_lot::Mutex;
@@ -43,14 +43,7 @@ impl Buckets {
                 batches.drain(batches.partition_point(|(other, _)| *other < slice)..).map(|(_, batch)| batch).collect();
             let batch = Batch::concat(&own, own[0].columns.iter().map(|column| column.entries().layout()));
             drop(own);
-            let mut hashes = vec![0; batch.rows];
-            for &key in &self.keys {
-                hashes
-                    .iter_mut()
-                    .zip(hash_vector(&batch.columns[key]))
-                    .for_each(|(hash, own)| *hash = mix(*hash ^ own));
-            }
-            let lists = partition(&hashes, BUCKETS);
+            let lists = partition(&hash_keys(&batch.project(&self.keys).columns, batch.rows), BUCKETS);
             let pieces = || {
                 lists
                     .iter()

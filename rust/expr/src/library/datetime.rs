@@ -153,6 +153,10 @@ fn truncate(call: Call) -> Result<Expr> {
     let origin = if part == Part::Week { 4 * MICROS_PER_DAY } else { 0 };
     let truncated = call.takes(&[TEXT, Timestamp])?.never_fails().ints(Timestamp, move |row| {
         Ok(match unit {
+            // Dividing by a constant is several times quicker.
+            Unit::Micros(MICROS_PER_MINUTE) => row.int(1) - row.int(1).rem_euclid(MICROS_PER_MINUTE),
+            Unit::Micros(MICROS_PER_HOUR) => row.int(1) - row.int(1).rem_euclid(MICROS_PER_HOUR),
+            Unit::Micros(MICROS_PER_DAY) => row.int(1) - row.int(1).rem_euclid(MICROS_PER_DAY),
             Unit::Micros(length) => row.int(1) - (row.int(1) - origin).rem_euclid(length),
             Unit::Months(length) => {
                 let months = Civil::from_days(split(row.int(1)).0).months();
