@@ -150,6 +150,8 @@ def test_the_files_of_a_run_that_never_committed_are_ignored_and_then_removed(tm
     with slicehouse.connect(warehouse) as con:
         offload(con, folder, "where id < 2000")
     # The earlier warehouse with the later files is what a crash just before the commit leaves.
+    for note in warehouse.glob("segments/*.offload"):
+        shutil.copy(note, before / "segments")
     shutil.rmtree(warehouse)
     before.rename(warehouse)
     with slicehouse.connect(warehouse) as con:
@@ -193,6 +195,23 @@ def test_the_first_run_needs_an_empty_folder(con, folder, calls):
     with fails("empty", "theirs.parquet"):
         offload(con, folder)
     assert scalar(con, "select count(*) from calls") == COUNT
+
+
+def test_a_restored_warehouse_leaves_later_files_alone(tmp_path, folder):
+    warehouse, backup = tmp_path / "warehouse", tmp_path / "backup"
+    with slicehouse.connect(warehouse) as con:
+        create_hot(con, CALLS)
+        offload(con, folder, "where id < 1000")
+    shutil.copytree(warehouse, backup)
+    with slicehouse.connect(warehouse) as con:
+        offload(con, folder, "where id < 2000")
+    shutil.rmtree(warehouse)
+    backup.rename(warehouse)
+    files = set(folder.keys())
+    with slicehouse.connect(warehouse) as con:
+        offload(con, folder, "where id < 1500")
+        assert_whole(con, 1500)
+    assert files < set(folder.keys())
 
 
 def test_a_copy_of_a_warehouse_leaves_the_originals_files_alone(tmp_path, folder):

@@ -42,7 +42,7 @@ def is_locked(path):
 
 
 def segment_files(warehouse):
-    return sorted((warehouse / "segments").iterdir())
+    return sorted(warehouse.glob("segments/*.seg"))
 
 
 class Peer:

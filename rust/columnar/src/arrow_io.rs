@@ -11,6 +11,7 @@ use arrow::buffer::{BooleanBuffer, Buffer, OffsetBuffer};
 use arrow::compute::{CastOptions, cast_with_options};
 use arrow::datatypes::*;
 
+use crate::strings::INLINE_BYTES;
 use crate::{Array, Layout, Result, SqlType, Strings, Values, bail, error, unsupported};
 
 const MICROS_PER_DAY: i64 = 86_400_000_000;
@@ -200,11 +201,22 @@ fn export_text(array: &Array, ty: SqlType) -> Result<StringArray> {
     let lengths = array.strings().lengths().map(|length| length.max(width));
     let offsets = OffsetBuffer::<i32>::try_from_lengths(lengths)
         .map_err(|_| error!(Operational, "a batch of the result holds over 2 GB of text"))?;
-    let mut bytes = vec![b' '; offsets.last() as usize];
-    for (text, &start) in array.strings().iter().zip(offsets.iter()) {
-        bytes[start as usize..][..text.len()].copy_from_slice(text.as_bytes());
+    let (texts, mut bytes) = (array.strings(), Vec::with_capacity(offsets.last() as usize + INLINE_BYTES));
+    for (row, (view, &end)) in texts.views().iter().zip(&offsets[1..]).enumerate() {
+        // Copying a fixed number of bytes and dropping the surplus spares a call for each short value.
+        match *view as u32 as usize {
+            length @ ..=INLINE_BYTES => {
+                bytes.extend_from_slice(&view.to_le_bytes()[4..]);
+                bytes.truncate(bytes.len() - INLINE_BYTES + length);
+            }
+            _ => bytes.extend_from_slice(texts.get(row).as_bytes()),
+        }
+        if width > 0 {
+            bytes.resize(end as usize, b' ');
+        }
     }
-    Ok(StringArray::try_new(offsets, Buffer::from_vec(bytes), array.nulls.clone())?)
+    // SAFETY: between each two offsets lies one valid string, and then blanks.
+    Ok(unsafe { StringArray::new_unchecked(offsets, Buffer::from_vec(bytes), array.nulls.clone()) })
 }
 
 /// The Arrow type that shares a layout's memory.

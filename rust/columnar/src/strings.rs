@@ -175,14 +175,18 @@ impl Strings {
     /// Lets go of buffers that are mostly unused, before the values are kept for long.
     pub fn compact(&self) -> Self {
         let held: usize = self.buffers.iter().map(Buffer::len).sum();
-        if held <= 2 * self.spilled_bytes() { self.clone() } else { Self::concat([self].into_iter()) }
+        if held == 0 || held <= 2 * self.spilled_bytes() { self.clone() } else { Self::concat([self].into_iter()) }
     }
 
     pub fn concat<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let mut builder = StringsBuilder::with_capacity(parts.clone().map(Self::len).sum());
         builder.current.reserve(parts.clone().map(Self::spilled_bytes).sum::<usize>().min(BUFFER_LIMIT));
         for part in parts {
-            (0..part.len()).for_each(|index| builder.push_from(part, index));
+            if part.lengths().all(|length| length <= INLINE_BYTES) {
+                builder.views.extend_from_slice(&part.views);
+            } else {
+                (0..part.len()).for_each(|index| builder.push_from(part, index));
+            }
         }
         builder.finish()
     }

@@ -27,6 +27,8 @@ static QUEUE: PerProcess<(Mutex<Queue>, Condvar)> = PerProcess::new(Default::def
 pub(crate) struct Turn {
     served: Duration,
     since: Instant,
+    /// The processor time that its thread had used at the start.
+    used: Duration,
     state: State,
 }
 
@@ -37,14 +39,32 @@ enum State {
     Running,
 }
 
+#[cfg(unix)]
+fn processor_time() -> Duration {
+    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    // SAFETY: it writes one `timespec` through the pointer.
+    unsafe { libc::clock_gettime(libc::CLOCK_THREAD_CPUTIME_ID, &raw mut time) };
+    Duration::new(time.tv_sec as u64, time.tv_nsec as u32)
+}
+
+#[cfg(not(unix))]
+fn processor_time() -> Duration {
+    std::time::UNIX_EPOCH.elapsed().unwrap_or_default()
+}
+
 impl Turn {
     pub fn new() -> Self {
-        Self { served: Duration::ZERO, since: Instant::now(), state: State::Outside }
+        Self { served: Duration::ZERO, since: Instant::now(), used: processor_time(), state: State::Outside }
     }
 
     /// Whether the statement may go on. If not, this has waited a little, and is to be called again.
     pub fn take(&mut self, now: Instant) -> bool {
         if self.state != State::Waiting && now - self.since < GRACE {
+            return true;
+        }
+        // On a busy machine the clock alone would send a statement that has done next to nothing to the queue.
+        if self.served.is_zero() && processor_time().saturating_sub(self.used) < GRACE {
+            self.since = now;
             return true;
         }
         let (queue, changed) = &*QUEUE;

@@ -12,7 +12,7 @@ use crate::pipeline::{Pipeline, Sink};
 
 /// Small batches are joined up to this many rows before they are kept.
 const KEPT_ROWS: usize = 1 << 16;
-pub(crate) const RESULT: &str = "its result; read that with stream(), or write it with UNLOAD or CREATE TABLE AS";
+const RESULT: &str = "its result; read that with stream(), or write it with UNLOAD or CREATE TABLE AS";
 
 /// Batches, each with the slice that it came from.
 pub(crate) type Kept<T> = Vec<(usize, T)>;
@@ -27,6 +27,8 @@ pub(crate) fn working_size(bytes: usize, rows: usize) -> usize {
 pub(crate) enum Overflow<'a, T> {
     /// An error, in which this names them.
     Refuse(&'a str),
+    /// An error too. These are copied as they are converted, so they need no copy of their own first.
+    Result,
     /// From then on all are handed over, a good many at a time.
     Spill(&'a (dyn Fn(Kept<T>) -> Result<()> + Sync)),
 }
@@ -72,13 +74,14 @@ impl<T> Collector<'_, T> {
             return Ok(());
         }
         let Gathering { columns, convert, overflow, reservation, has_spilled, working_bytes } = self.shared;
-        let batch =
-            Batch::concat(&std::mem::take(&mut self.pending), columns.iter().map(|column| column.ty.layout())).owned();
+        let batch = Batch::concat(&std::mem::take(&mut self.pending), columns.iter().map(|column| column.ty.layout()));
+        let batch = if let Overflow::Result = overflow { batch } else { batch.owned() };
         let (bytes, size) = (batch.memory(), working_size(batch.memory(), std::mem::take(&mut self.pending_rows)));
         self.kept.push((self.origin, convert(batch)?));
         self.size += size;
         match overflow {
             Overflow::Refuse(what) => reservation.require(bytes, what)?,
+            Overflow::Result => reservation.require(bytes, RESULT)?,
             Overflow::Spill(_) if !has_spilled.load(Ordering::Relaxed) && reservation.try_grow(size) => {
                 self.reserved += size
             }
@@ -175,17 +178,16 @@ impl Executor<'_> {
             .map(drop)
     }
 
-    /// All the rows, or an error that names them as `what`.
+    /// All the rows, or an error.
     pub(crate) fn gather_all<T: Send>(
         &self,
         pipeline: Pipeline,
         columns: &[Column],
         convert: &(dyn Fn(Batch) -> Result<T> + Sync),
-        what: &str,
-    ) -> Result<(Vec<T>, Reservation)> {
-        let (kept, reservation) =
-            self.gather(pipeline, columns, convert, Overflow::Refuse(what))?.expect("nothing was spilled");
-        Ok((kept.into_iter().map(|(_, converted)| converted).collect(), reservation))
+        refusal: Overflow<T>,
+    ) -> Result<Vec<T>> {
+        let (kept, _) = self.gather(pipeline, columns, convert, refusal)?.expect("nothing was spilled");
+        Ok(kept.into_iter().map(|(_, converted)| converted).collect())
     }
 
     /// At least the first `rows` rows, if there are so many. Morsels run in ever larger waves, so few rows cost little.

@@ -7,7 +7,7 @@ use expr::{Column, ValueSet};
 use parking_lot::Mutex;
 use plan::Plan;
 
-use crate::collect::RESULT;
+use crate::collect::Overflow;
 use crate::memory::{Budget, Reservation};
 use crate::pipeline::Sink;
 use crate::scan::TopBound;
@@ -63,7 +63,7 @@ impl<'a> Executor<'a> {
         columns: &[Column],
         convert: impl Fn(Batch) -> Result<T> + Sync,
     ) -> Result<Vec<T>> {
-        Ok(self.gather_all(self.open(plan, columns)?, columns, &convert, RESULT)?.0)
+        self.gather_all(self.open(plan, columns)?, columns, &convert, Overflow::Result)
     }
 
     /// Hands the plan's rows to `consume` as they come, from any thread.

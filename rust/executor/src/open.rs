@@ -191,7 +191,7 @@ impl Executor<'_> {
         let what = "the rows of a recursive query";
         let rows = |input: usize| {
             let columns = &mapping.sources[input];
-            self.gather_all(self.open(&plan.inputs[input], columns)?, columns, &Ok, what).map(|(batches, _)| batches)
+            self.gather_all(self.open(&plan.inputs[input], columns)?, columns, &Ok, Overflow::Refuse(what))
         };
         let mut newest = rows(0)?;
         let (mut all, held) = (Vec::new(), self.budget.reservation());

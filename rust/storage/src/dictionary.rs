@@ -4,16 +4,16 @@ use std::sync::Arc;
 
 use columnar::bitpack::width_of;
 use columnar::select::{gather, min_max, positions};
-use columnar::sort::ascending_rows;
-use columnar::{ABSENT, Array, Dictionary, Interner, Layout, Values, Vector};
+use columnar::sort::{Direction, ascending_rows, sorted_rows};
+use columnar::task::checkpoint;
+use columnar::{ABSENT, Array, Dictionary, Interner, Layout, Result, Values, Vector, Workers};
 use foldhash::HashMap;
 
 /// Strings to look at before judging whether they repeat.
 const TRIAL_ROWS: usize = 1 << 16;
 
-/// Sorts the entries, puts a NULL last if any code is [`ABSENT`], and renumbers the codes.
-fn sorted(mut codes: Vec<u32>, entries: &Array) -> Vector {
-    let order = ascending_rows(entries);
+/// Puts the entries in `order` and a NULL last if any code is [`ABSENT`], and renumbers the codes.
+fn sorted(mut codes: Vec<u32>, entries: &Array, order: Vec<u32>) -> Vector {
     let mut renumbered = vec![order.len() as u32; order.len() + 1];
     order.iter().zip(0..).for_each(|(&old, new)| renumbered[old as usize] = new);
     let entries = if codes.contains(&ABSENT) { entries.take(&order).with_null_entry() } else { entries.take(&order) };
@@ -27,8 +27,8 @@ fn hide_nulls(mut codes: Vec<u32>, array: &Array) -> Vec<u32> {
 }
 
 /// Joins the pieces of a column. Text that repeats comes back coded, in a sorted dictionary.
-pub fn assemble(pieces: &[&Vector], layout: Layout) -> Vector {
-    let flat = || Vector::Flat(Array::concat(layout, &pieces.iter().map(|piece| piece.flat()).collect::<Vec<_>>()));
+pub fn assemble(pieces: &[&Vector], layout: Layout) -> Result<Vector> {
+    let flat = || Ok(Vector::Flat(Array::concat(layout, &pieces.iter().map(|piece| piece.flat()).collect::<Vec<_>>())));
     let rows: usize = pieces.iter().map(|piece| piece.len()).sum();
     if layout != Layout::Text {
         return flat();
@@ -36,7 +36,11 @@ pub fn assemble(pieces: &[&Vector], layout: Layout) -> Vector {
     let mut interner = Interner::default();
     let mut translations: HashMap<u64, Vec<u32>> = HashMap::default();
     let mut codes = Vec::with_capacity(rows);
+    // Of the rows that came without a dictionary: how many there were, and how many of them were new.
+    let (mut tried, mut new) = (0, 0);
     for piece in pieces {
+        checkpoint()?;
+        let known = interner.len();
         let mut intern = |array: &Array| hide_nulls(interner.insert(array.strings()), array);
         match piece {
             Vector::Coded(old, dictionary) if dictionary.entries.len() <= rows / 2 => {
@@ -45,13 +49,17 @@ pub fn assemble(pieces: &[&Vector], layout: Layout) -> Vector {
                     old,
                 ));
             }
-            _ => codes.extend(intern(&piece.flat())),
+            _ => {
+                codes.extend(intern(&piece.flat()));
+                (tried, new) = (tried + piece.len(), new + interner.len() - known);
+            }
         }
-        if translations.is_empty() && codes.len() >= TRIAL_ROWS && interner.len() > codes.len() / 10 * 9 {
+        if tried >= TRIAL_ROWS && new > tried / 10 * 9 || interner.len() > (rows / 2).max(TRIAL_ROWS) {
             return flat();
         }
     }
-    sorted(codes, &interner.finish().into())
+    let entries = Array::from(interner.finish());
+    Ok(sorted(codes, &entries, sorted_rows(&[(entries.clone(), Direction::default())], entries.len(), Workers::ONE)?))
 }
 
 /// Keeps only the entries that `codes` use, in their order.
@@ -92,5 +100,6 @@ pub fn code_numbers(array: &Array) -> Vector {
         false => ABSENT,
     };
     let codes = (0..array.len()).map(code).collect();
-    sorted(codes, &array.take(&firsts))
+    let entries = array.take(&firsts);
+    sorted(codes, &entries, ascending_rows(&entries))
 }

@@ -189,7 +189,7 @@ impl<'a> Loader<'a> {
         self.table.layout.columns[column].field.ty.layout()
     }
 
-    fn assemble(&self, batches: &[Batch], column: usize) -> Vector {
+    fn assemble(&self, batches: &[Batch], column: usize) -> Result<Vector> {
         dictionary::assemble(
             &batches.iter().map(|batch| &batch.columns[column]).collect::<Vec<_>>(),
             self.layout_of(column),
@@ -197,8 +197,14 @@ impl<'a> Loader<'a> {
     }
 
     fn order(&self, batches: &[Batch], workers: Workers) -> Result<Vec<u32>> {
-        let keys: Vec<_> =
-            self.table.layout.sort_key.columns.iter().map(|&column| self.assemble(batches, column)).collect();
+        let keys: Vec<_> = self
+            .table
+            .layout
+            .sort_key
+            .columns
+            .iter()
+            .map(|&column| self.assemble(batches, column))
+            .collect::<Result<_>>()?;
         key_order(&keys, self.curve(batches.iter()), workers)
     }
 
@@ -216,7 +222,7 @@ impl<'a> Loader<'a> {
             (SEGMENT_BYTES / bytes.div_ceil(held).max(1)).next_multiple_of(BLOCK_ROWS).clamp(BLOCK_ROWS, SEGMENT_ROWS);
         let ranges: Vec<_> = (0..rows).step_by(step).map(|start| start..rows.min(start + step)).collect();
         let mut columns = workers.map(self.table.layout.columns.iter().enumerate(), |(position, column)| {
-            let values = self.assemble(batches, position);
+            let values = self.assemble(batches, position)?;
             let encoded = workers.map(&ranges, |range| {
                 let values = order
                     .map_or_else(|| values.slice(range.start, range.len()), |order| values.take(&order[range.clone()]));
@@ -281,6 +287,6 @@ impl<'a> Loader<'a> {
 }
 
 /// The stored size of a column's values under an encoding.
-pub(crate) fn encoded_size(values: &Array, encoding: crate::Encoding) -> usize {
-    EncodedColumn::new(&dictionary::assemble(&[&Vector::Flat(values.clone())], values.layout()), encoding).size()
+pub(crate) fn encoded_size(values: &Array, encoding: crate::Encoding) -> Result<usize> {
+    Ok(EncodedColumn::new(&dictionary::assemble(&[&Vector::Flat(values.clone())], values.layout())?, encoding).size())
 }

@@ -190,7 +190,7 @@ impl HotTable {
     /// The bytes that about `rows` rows of a column take under each of `encodings`.
     pub fn trial_sizes(&self, column: usize, rows: usize, encodings: &[Encoding]) -> Result<Vec<usize>> {
         let sample = self.sample(&[column], rows, false)?.remove(0);
-        Ok(encodings.iter().map(|&encoding| encoded_size(&sample, encoding)).collect())
+        encodings.iter().map(|&encoding| encoded_size(&sample, encoding)).collect()
     }
 
     /// Measures the live rows of some columns.

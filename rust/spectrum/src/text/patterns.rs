@@ -38,15 +38,24 @@ pub(super) fn by_widths(text: Vec<u8>, widths: &[usize], format: &TextFormat) ->
 }
 
 pub(super) fn by_regex(text: Vec<u8>, regex: &Regex, format: &TextFormat) -> Records {
-    let mut records = Builder::new(&text, regex.captures_len() - 1);
+    let (mut records, groups) = (Builder::new(&text, regex.captures_len() - 1), 1..regex.captures_len());
+    // Most patterns need no backtracking, and then the engine beneath can reuse its memory from line to line.
+    let mut simple = regex::Regex::new(regex.as_str()).ok().map(|regex| (regex.capture_locations(), regex));
     for line in lines(&text, format) {
-        let Some(groups) = str::from_utf8(&text[line.clone()]).ok().and_then(|line| regex.captures(line).ok()?) else {
-            records.uneven(line, LineFault::Unmatched, format.mismatch);
-            continue;
+        let span = |group: Option<(usize, usize)>| {
+            group.map_or(((0, 0), Origin::Missing), |(start, end)| field(line.start + start..line.start + end))
         };
-        let span = |group: fancy_regex::Match| field(line.start + group.start()..line.start + group.end());
-        records.fields.extend(groups.iter().skip(1).map(|group| group.map_or(((0, 0), Origin::Missing), span)));
-        records.keep(line);
+        let matched = simdutf8::basic::from_utf8(&text[line.clone()]).ok().and_then(|line| match &mut simple {
+            Some((found, regex)) => regex
+                .captures_read(found, line)
+                .map(|_| records.fields.extend(groups.clone().map(|group| span(found.get(group))))),
+            None => regex.captures(line).ok()?.map(|found| {
+                records.fields.extend(
+                    groups.clone().map(|group| span(found.get(group).map(|group| (group.start(), group.end())))),
+                )
+            }),
+        });
+        if matched.is_some() { records.keep(line) } else { records.uneven(line, LineFault::Unmatched, format.mismatch) }
     }
     records.finish(text)
 }

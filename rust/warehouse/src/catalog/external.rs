@@ -56,21 +56,20 @@ impl Offloaded {
     }
 
     /// Counts a run as committed, and gives the start of its files' names.
-    pub fn add_run(&mut self, run: u64, writer: u32) -> String {
+    pub fn add_run(&mut self, run: u64) -> String {
         self.runs.push(run);
-        format!("offload_{}_{run}_{writer:08x}", self.table)
+        format!("offload_{}_{run}", self.table)
     }
 
-    /// The run and the writer of a file, or of the hidden draft of one.
-    pub fn origin(&self, url: &str) -> Option<(u64, u32)> {
+    /// The run of a file, or of the hidden draft of one.
+    pub fn run_of(&self, url: &str) -> Option<u64> {
         let name = url.rsplit('/').next()?.trim_start_matches('.');
-        let mut parts = name.strip_prefix(&format!("offload_{}_", self.table))?.split('_');
-        Some((parts.next()?.parse().ok()?, u32::from_str_radix(parts.next()?.get(..8)?, 16).ok()?))
+        name.strip_prefix(&format!("offload_{}_", self.table))?.split('_').next()?.parse().ok()
     }
 
     /// Whether a file is of a run that this table does not list.
     pub fn ignores(&self, url: &str) -> bool {
-        self.origin(url).is_some_and(|(run, _)| self.runs.binary_search(&run).is_err())
+        self.run_of(url).is_some_and(|run| self.runs.binary_search(&run).is_err())
     }
 }
 

@@ -30,15 +30,24 @@ pub fn offload_fields() -> [Field; 5] {
 }
 
 impl Context<'_> {
-    /// Tells this warehouse's files from those of a copy of it, whose tables have the same ids.
-    fn writer(&self) -> u32 {
-        xxhash_rust::xxh3::xxh3_64(self.environment.segments.folder.as_os_str().as_encoded_bytes()) as u32
+    /// Where the warehouse notes that it has begun a run.
+    fn run_note(&self, hot: &Object, run: u64) -> std::path::PathBuf {
+        self.environment.segments.folder.join(format!("{}_{run}.offload", hot.id))
     }
 
-    /// Whether a file is of a run that was interrupted. Those of a cold table that was dropped are not.
+    /// Whether a file is of a run that this warehouse began and did not commit. The files of a cold table that was
+    /// dropped are not, nor are those that a copy of the warehouse wrote, or that it wrote before it was restored.
     fn is_leftover(&self, hot: &Object, url: &str) -> bool {
         let last = hot.definition.as_table().map_or(0, |table| table.last_offload);
-        Offloaded::new(hot.id).origin(url).is_some_and(|(run, writer)| run > last && writer == self.writer())
+        Offloaded::new(hot.id).run_of(url).is_some_and(|run| run > last && self.run_note(hot, run).exists())
+    }
+
+    fn begin_run(&self, hot: &Object, last: u64) -> std::io::Result<u64> {
+        let run = (self.started_at as u64).max(last + 1);
+
+        // The last run's note has done its work, and may be gone already.
+        let _ = std::fs::remove_file(self.run_note(hot, last));
+        std::fs::File::create(self.run_note(hot, run)).map(|_| run)
     }
 
     fn cold_schema(&mut self) -> Result<std::sync::Arc<Object>> {
@@ -160,8 +169,8 @@ impl Context<'_> {
             .filter(|url| self.is_leftover(&hot, url))
             .try_for_each(|url| remove_file(&lake, url))?;
 
-        let run = (self.started_at as u64).max(design.last_offload + 1);
-        let to = self.table_destination(&external, offloaded.add_run(run, self.writer()), fields, written, keys)?;
+        let run = self.begin_run(&hot, design.last_offload)?;
+        let to = self.table_destination(&external, offloaded.add_run(run), fields, written, keys)?;
         let deletions = Mutex::new(Deletions::new(&table.contents));
         let delete = |batch: &columnar::Batch| {
             let mut deletions = deletions.lock();
