@@ -33,7 +33,7 @@ from benchmarks.report import Verdict, megabytes
 from benchmarks.scenarios import quote
 from benchmarks.tpc_schema import TPCH, create_table
 from benchmarks.warehouse import connect_uncached
-from benchmarks.worker import _peak_memory
+from benchmarks.worker import peak_memory_bytes
 
 # The process may exceed the limit by this much: Python, libraries, thread stacks and the allocator's slack.
 MEMORY_MARGIN = 300_000_000
@@ -140,9 +140,9 @@ def digest(batches: Iterable[pa.RecordBatch]) -> tuple[int, list[int]]:
 def run_limited(path: Path, sql: str, threads: int, limit: int) -> tuple[object, float, int, int]:
     """Return the answer's digest, the seconds, and the peak memory before and after."""
     with connect_uncached(path, threads=threads, memory_limit=limit, read_only=True) as con:
-        before, started = _peak_memory(), time.perf_counter()
+        before, started = peak_memory_bytes(), time.perf_counter()
         answer = digest(con.stream(sql))
-        return answer, time.perf_counter() - started, before, _peak_memory()
+        return answer, time.perf_counter() - started, before, peak_memory_bytes()
 
 
 def memory(arguments: argparse.Namespace) -> list[Verdict]:

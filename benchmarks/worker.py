@@ -42,7 +42,7 @@ class Worker:
 
     def peak_memory(self) -> int:
         """Return the most bytes that the process has had resident, Python and libraries included."""
-        return self._call(_peak_memory)
+        return self._call(peak_memory_bytes)
 
     def _call(self, function: Callable[..., Any], *arguments: object) -> Any:
         return self._process.submit(function, *arguments).result()
@@ -82,7 +82,7 @@ def _time_and_answer(scenario: Scenario) -> tuple[float, Answer]:
     return seconds, list(zip(keys, (None if total is None else int(total) for total in totals), strict=True))
 
 
-def _peak_memory() -> int:
+def peak_memory_bytes() -> int:
     if sys.platform == "linux":
         # Here getrusage starts from the parent's peak.
         return int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) * 1024

@@ -125,7 +125,7 @@ impl Key {
 
 /// Splitting at medians lets each thread run the standard library's sort on parts that end soon enough to be stopped.
 fn sort<T: Ord + Send>(values: &mut [T], workers: Workers) -> Result<()> {
-    const PART_ROWS: usize = 1 << 20;
+    const PART_ROWS: usize = 1 << 18;
     let workers = workers.for_rows(values.len());
     let part_rows = values.len().div_ceil(workers.threads()).clamp(1 << 14, PART_ROWS);
     if values.is_sorted() {
@@ -147,6 +147,21 @@ fn sort<T: Ord + Send>(values: &mut [T], workers: Workers) -> Result<()> {
         .map(drop)
 }
 
+fn break_ties(mut ties: Vec<&mut [u32]>, strings: &Strings, workers: Workers) -> Result<()> {
+    let by_text = |tied: &mut &mut [u32]| {
+        let mut texts: Vec<_> = tied.iter().map(|&id| (strings.get(id as usize), id)).collect();
+        if texts.len() > BUCKET_ROWS {
+            sort(&mut texts, workers)?
+        } else {
+            texts.sort_unstable()
+        }
+        tied.iter_mut().zip(texts).for_each(|(place, (_, id))| *place = id);
+        Ok(())
+    };
+    let share = ties.len() / 256 + 1;
+    workers.for_rows(strings.len()).map(ties.chunks_mut(share), |ties| ties.iter_mut().try_for_each(by_text)).map(drop)
+}
+
 /// The place of each string among the distinct strings.
 fn ranks(strings: &Strings, workers: Workers) -> Result<Vec<i64>> {
     let mut interner = Interner::default();
@@ -156,11 +171,22 @@ fn ranks(strings: &Strings, workers: Workers) -> Result<Vec<i64>> {
         ids.extend(interner.insert(&strings.slice(start, (strings.len() - start).min(1 << 16))));
     }
     let distinct = interner.finish();
-    let head = |text: &str| text.bytes().chain([0; 8]).take(8).fold(0u64, |head, byte| head << 8 | u64::from(byte));
-    let mut sorted: Vec<_> = distinct.iter().zip(0u32..).map(|(text, id)| (head(text), text, id)).collect();
-    sort(&mut sorted, workers)?;
-    let mut rank_of = vec![0; sorted.len()];
-    sorted.iter().zip(0..).for_each(|(&(.., id), rank)| rank_of[id as usize] = rank);
+    // Sixteen bytes after those that all have in common decide between most strings.
+    let (first, bytes) = (distinct.iter().next().unwrap_or_default().as_bytes(), || distinct.iter().map(str::as_bytes));
+    let common =
+        bytes().fold(first.len(), |common, text| text.iter().zip(&first[..common]).take_while(|(a, b)| a == b).count());
+    let heads = workers.for_rows(distinct.len()).map([common, common + 8], |start| {
+        let head = |text: &[u8]| {
+            text.iter().skip(start).chain(&[0; 8]).take(8).fold(0, |head, &byte| head << 8 | i64::from(byte)) ^ i64::MIN
+        };
+        Ok((Array::from(bytes().map(head).collect::<Vec<_>>()), Direction::default()))
+    })?;
+    let mut order = sorted_rows(&heads, distinct.len(), workers)?;
+    let head = |id: u32| [0, 1].map(|word| heads[word].0.ints()[id as usize]);
+    let ties: Vec<_> = order.chunk_by_mut(|&a, &b| head(a) == head(b)).filter(|tied| tied.len() > 1).collect();
+    break_ties(ties, &distinct, workers)?;
+    let mut rank_of = vec![0; order.len()];
+    order.iter().zip(0..).for_each(|(&id, rank)| rank_of[id as usize] = rank);
     Ok(crate::select::gather(&rank_of, &ids))
 }
 
@@ -234,7 +260,7 @@ mod tests {
             (Layout::Int, number) => Value::Int(number << 60),
             (Layout::Wide, number) => Value::Wide(i128::from(number) << 62),
             (Layout::Float, number) => Value::Float(1.0 / (number - 1) as f64),
-            (Layout::Text, number) => format!("a common prefix {number}").into(),
+            (Layout::Text, number) => format!("a common prefix {} and what ties with it {number}", number % 2).into(),
         };
         let layouts = [Layout::Text, Layout::Int, Layout::Float, Layout::Wide];
         for (rows, count) in [(100, 1), (100, 4), (40_000, 1), (40_000, 4), (150_000, 3)] {

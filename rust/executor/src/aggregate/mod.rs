@@ -51,7 +51,7 @@ struct Tables<'a> {
     aggregate: &'a Aggregate,
     /// By slice if groups stay within slices, else just one.
     tables: BTreeMap<usize, GroupTable<'a>>,
-    /// Takes the place of the tables once those have proved too large for the cache.
+    /// Takes the place of the tables once those have proved too large for the cache, while keys seldom repeat.
     scattered: Option<Scattered>,
     held: Reservation,
     overflow: &'a Overflowing<'a>,
@@ -85,15 +85,16 @@ impl Tables<'_> {
 impl Sink for Tables<'_> {
     fn push(&mut self, batch: Batch, origin: Origin) -> Result<bool> {
         let slice = if self.aggregate.per_slice { origin.slice } else { 0 };
-        if let Some(scattered) = &mut self.scattered {
-            scattered.add(batch, self.aggregate)?;
+        if let Some(scattered) = self.scattered.as_mut().filter(|scattered| !scattered.keys_repeat()) {
+            scattered.add(batch, self.aggregate);
         } else {
             let table = self.tables.entry(slice).or_insert_with(|| GroupTable::new(self.aggregate));
             let known = table.groups();
             table.add(&batch)?;
             let has_room =
                 self.overflow.working_bytes >= SCATTERING_BYTES && !self.overflow.has_spilled.load(Ordering::Relaxed);
-            if has_room && table.misses_cache() && (table.groups() - known) * 5 > batch.rows {
+            if has_room && self.scattered.is_none() && table.misses_cache() && (table.groups() - known) * 5 > batch.rows
+            {
                 self.scatter();
             }
         }

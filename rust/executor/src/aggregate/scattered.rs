@@ -1,6 +1,8 @@
 //! Grouping by keys that seldom repeat. A table of them would miss the cache on every row, and then be merged with the
 //! other threads' tables. Instead the rows are dealt into piles by their keys' hash, and each pile is grouped alone.
 
+use std::collections::HashSet;
+
 use columnar::hash::{hash_keys, partition};
 use columnar::source::{Consumer, Source, consume_batch};
 use columnar::task::checkpoint;
@@ -13,8 +15,8 @@ use super::table::{GroupTable, Partial};
 const PILES: usize = 256;
 /// Rows are dealt so many at a time, so that each pile gets a batch worth having.
 const DEALT_ROWS: usize = 1 << 17;
-/// Beyond this, and twice what was left the last time, the piles are reduced to their groups.
-const REDUCED_BYTES: usize = 512 << 20;
+/// Once there are so many rows for each key, a table is the cheaper way after all.
+const ROWS_PER_KEY: usize = 3;
 
 #[derive(Default)]
 struct Pile {
@@ -29,7 +31,9 @@ pub(super) struct Scattered {
     pending: Vec<Batch>,
     pending_rows: usize,
     bytes: usize,
-    reduced_bytes: usize,
+    /// The hashes of the first pile's keys, and how many rows were dealt in all.
+    sample: HashSet<u64>,
+    dealt_rows: usize,
 }
 
 fn joined(batches: &[Batch]) -> Batch {
@@ -50,13 +54,20 @@ impl Scattered {
     }
 
     pub fn rows(&self) -> usize {
-        self.piles.iter().flat_map(|pile| pile.rows.iter().chain(&pile.partials)).map(|batch| batch.rows).sum()
+        self.dealt_rows
+    }
+
+    pub fn keys_repeat(&self) -> bool {
+        self.dealt_rows > self.sample.len() * PILES * ROWS_PER_KEY
     }
 
     fn deal(&mut self, batch: &Batch, keys: usize, side: fn(&mut Pile) -> &mut Vec<Batch>) {
         self.piles.resize_with(PILES, Pile::default);
-        for (pile, rows) in self.piles.iter_mut().zip(partition(&hash_keys(&batch.columns[..keys], batch.rows), PILES))
-        {
+        let hashes = hash_keys(&batch.columns[..keys], batch.rows);
+        let lists = partition(&hashes, PILES);
+        self.sample.extend(lists[0].iter().map(|&row| hashes[row as usize]));
+        self.dealt_rows += batch.rows;
+        for (pile, rows) in self.piles.iter_mut().zip(lists) {
             let piece = batch.take(&rows).owned();
             self.bytes += piece.memory();
             side(pile).extend((piece.rows > 0).then_some(piece));
@@ -74,20 +85,12 @@ impl Scattered {
         }
     }
 
-    pub fn add(&mut self, batch: Batch, aggregate: &Aggregate) -> Result<()> {
+    pub fn add(&mut self, batch: Batch, aggregate: &Aggregate) {
         self.pending_rows += batch.rows;
         self.pending.push(batch);
         if self.pending_rows >= DEALT_ROWS || self.pending.len() >= 1024 {
             self.flush(aggregate);
         }
-        if self.bytes > REDUCED_BYTES.max(self.reduced_bytes * 2) {
-            let reduce =
-                |partial: Result<Batch>| partial.map(|partial| Pile { rows: Vec::new(), partials: vec![partial] });
-            self.piles = std::mem::take(self).into_partials(aggregate).map(reduce).collect::<Result<_>>()?;
-            self.bytes = self.piles.iter().flat_map(|pile| &pile.partials).map(Batch::memory).sum();
-            self.reduced_bytes = self.bytes;
-        }
-        Ok(())
     }
 
     /// Each pile's groups.
