@@ -172,7 +172,8 @@ def test_a_bad_field_fails_an_aggregate_but_not_the_connection(con, store, mode)
 
 
 @pytest.mark.parametrize(
-    ("call", "meant"), [("lenght('a')", "length"), ("cout(*)", "count"), ("rownumber() over ()", "row_number")]
+    ("call", "meant"),
+    [("lenght('a')", "length"), ("cout(*)", "count"), ("rownumber() over ()", "row_number")],
 )
 def test_a_mistyped_function_is_pointed_out(con, call, meant):
     with fails("line 1, column 8", f'did you mean "{meant}"'):

@@ -94,7 +94,9 @@ def test_a_literal_between_two_values_still_skips_blocks(con):
 
 
 def test_many_elements_of_parquet_arrays_keep_their_rows(con, tmp_path):
-    orders = [None if n % 11 == 0 else [{"a": n + k, "b": f"{k}"} for k in range(n % 5)] for n in range(30_000)]
+    orders = [
+        None if n % 11 == 0 else [{"a": n + k, "b": f"{k}"} for k in range(n % 5)] for n in range(30_000)
+    ]
     pq.write_table(pa.table({"id": range(30_000), "orders": orders}), tmp_path / "t.parquet", 12_000)
     source = f"'{tmp_path}/t.parquet' t, t.orders o"
     want = [(n, order["a"]) for n, own in enumerate(orders) for order in own or [] if order["b"] != "1"]

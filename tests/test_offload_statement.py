@@ -225,7 +225,7 @@ def test_a_copy_of_a_warehouse_leaves_the_originals_files_alone(tmp_path, folder
             offload(con, folder, f"where id < {bound}")
     for warehouse, bound in [(original, 2000), (copy, 1500)]:
         with slicehouse.connect(warehouse) as con:
-            assert_whole(con, bound)
+            assert_whole(con, COUNT - bound)
 
 
 @pytest.mark.parametrize("owner", ["another_warehouse", "a_dropped_table"])
