@@ -15,6 +15,7 @@ NUMBERS = Table.of("numbers", id=("int", range(50_000)))
 
 def test_a_query_releases_the_gil(con):
     create_hot(con, NUMBERS)
+    con.sql("set enable_result_cache_for_session to off")
     sql = "select count(distinct md5(id::varchar)) from numbers"
     # The first run may import modules, which releases the GIL too.
     con.sql(sql)

@@ -6,7 +6,10 @@ use chrono::{DateTime, Offset, TimeZone};
 use chrono_tz::Tz;
 use columnar::{Result, error};
 
-use crate::calendar::{MICROS_PER_DAY, MICROS_PER_MINUTE, MICROS_PER_SECOND};
+use crate::calendar::{Civil, MICROS_PER_DAY, MICROS_PER_MINUTE, MICROS_PER_SECOND, split, weekday};
+
+/// chrono-tz lists the changes of offset until 2100 begins.
+pub const TABLE_END: i64 = 47_482 * MICROS_PER_DAY;
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum TimeZoneRule {
@@ -68,7 +71,26 @@ impl TimeZoneRule {
         Tz::from_str_insensitive(name).map(Self::Named).ok().or_else(posix)
     }
 
+    /// What the zone's table lacks of the offset, for readers whose library went by the table alone.
+    pub fn offset_past_table(zone: Tz, utc: i64) -> i64 {
+        Self::Named(zone).offset_at(utc)
+            - i64::from(Self::listed_rule(zone, utc).fix().local_minus_utc()) * MICROS_PER_SECOND
+    }
+
+    /// The last rules hold for ever, so a year past the table is like one within it that has the same calendar.
     fn rule_at(zone: Tz, utc: i64) -> <Tz as TimeZone>::Offset {
+        if utc < TABLE_END {
+            return Self::listed_rule(zone, utc);
+        }
+        let start = |year| Civil::first_of_year(year).days();
+        let (year, calendar) =
+            (Civil::from_days(split(utc).0).year, |year| (weekday(start(year)), start(year + 1) - start(year)));
+        let like =
+            (2072..2100).rfind(|&listed| calendar(listed) == calendar(year)).expect("28 years have every calendar");
+        Self::listed_rule(zone, utc - (start(year) - start(like)) * MICROS_PER_DAY)
+    }
+
+    fn listed_rule(zone: Tz, utc: i64) -> <Tz as TimeZone>::Offset {
         zone.offset_from_utc_datetime(&DateTime::from_timestamp_micros(utc).unwrap_or_default().naive_utc())
     }
 

@@ -12,6 +12,7 @@ use arrow_of_orc::datatypes::DataType as OrcArrowType;
 use bytes::{Buf, Bytes};
 use columnar::source::Zone;
 use columnar::{Array, BLOCK_ROWS, Result, SqlType, Value, Vector, error};
+use expr::zone::{TABLE_END, TimeZoneRule};
 use orc_rust::array_decoder::{ArrayBatchDecoder, array_decoder_factory};
 use orc_rust::projection::ProjectionMask;
 use orc_rust::reader::ChunkReader;
@@ -245,18 +246,30 @@ impl StripeScan {
                 decoder.skip_values(skipped, None).map_err(malformed)?;
             }
             let array = cross(&decoder.next_batch(rows.len(), None).map_err(malformed)?)?;
-            if timestamp { Ok(timestamps(&array)) } else { from_arrow(&array, &reading.wanted[slot].path) }
+            if timestamp {
+                Ok(timestamps(&array, stripe.writer_tz().filter(|_| matches!(data_type, DataType::Timestamp { .. }))))
+            } else {
+                from_arrow(&array, &reading.wanted[slot].path)
+            }
         };
         let rows = stripe.number_of_rows();
         deliver(delivery, (0..rows).step_by(BLOCK_ROWS), rows, |slot, rows| guarded(|| decode(slot, rows)))
     }
 }
 
-fn timestamps(nanoseconds: &ArrayRef) -> Stored {
+fn timestamps(nanoseconds: &ArrayRef, writer: Option<chrono_tz::Tz>) -> Stored {
     let micros = |&nanos: &i128| {
         i64::try_from(nanos).map_or_else(|_| nanos.div_euclid(1000) as i64, |nanos| nanos.div_euclid(1000))
     };
-    let micros: Vec<_> = nanoseconds.as_primitive::<Decimal128Type>().values().iter().map(micros).collect();
+    let mut micros: Vec<_> = nanoseconds.as_primitive::<Decimal128Type>().values().iter().map(micros).collect();
+    if let Some(zone) = writer {
+        // orc-rust has made them local times by the zone's table, whose last offset it keeps for ever.
+        let last = TimeZoneRule::Named(zone).offset_at(TABLE_END - 1);
+        micros
+            .iter_mut()
+            .filter(|local| **local >= TABLE_END)
+            .for_each(|local| *local += TimeZoneRule::offset_past_table(zone, *local - last));
+    }
     Some((Vector::Flat(Array::from(micros).with_nulls(nanoseconds.logical_nulls())), SqlType::Timestamp))
 }
 

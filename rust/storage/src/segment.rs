@@ -283,7 +283,8 @@ impl Segment {
             if content.len() != self.bytes || header.bytes(4)? != MAGIC || header.u32()? != FORMAT_VERSION as usize {
                 bail!(Operational, "its size or header is not what was written");
             }
-            let mut directory = Reader(&content[content.len() - Span::BYTES..]).span()?.checked(&content)?;
+            let mut directory =
+                Reader(&content[content.len().saturating_sub(Span::BYTES)..]).span()?.checked(&content)?;
             if directory.u32()? != self.rows {
                 return Err(damaged());
             }
