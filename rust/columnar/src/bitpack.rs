@@ -31,6 +31,9 @@ pub fn get(bytes: &[u8], width: u32, index: usize) -> u64 {
     let bit = index * width as usize;
     let mask = !u64::MAX.unbounded_shl(width);
     let rest = bytes.get(bit / 8..).unwrap_or_default();
+    if let Some(&word) = rest.first_chunk().filter(|_| width <= 56) {
+        return u64::from_le_bytes(word) >> (bit % 8) & mask;
+    }
     let word = rest.first_chunk().map_or_else(|| last_word(rest), |&word| u128::from_le_bytes(word));
     (word >> (bit % 8)) as u64 & mask
 }

@@ -201,12 +201,28 @@ fn extract(call: Call, fractional: bool) -> Result<Expr> {
             let (whole, micros) = field(row.exact(1));
             Ok(whole as f64 + if fractional || part == Part::Epoch { micros as f64 / 1e6 } else { 0.0 })
         })
+    } else if ty == Timestamp && part != Part::Epoch {
+        // A loop of its own for each common part, in which the divisors are constants.
+        match part {
+            Part::Hour => of_timestamps(call, |timestamp| timestamp_field(Part::Hour, timestamp)),
+            Part::DayOfWeek => of_timestamps(call, |timestamp| timestamp_field(Part::DayOfWeek, timestamp)),
+            _ => of_timestamps(call, move |timestamp| timestamp_field(part, timestamp)),
+        }
     } else {
         call.ints(if part == Part::Epoch { BigInt } else { Integer }, move |row| Ok(field(row.exact(1)).0))
     })
 }
 
-#[inline]
+/// For a field of the second argument, which any 64 bits have.
+fn of_timestamps(call: Call, field: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Expr {
+    call.kernel(Integer, move |args, _| {
+        let timestamps = args[1].flat();
+        Ok(columnar::Array::from(timestamps.ints().iter().map(|&timestamp| field(timestamp)).collect::<Vec<_>>())
+            .with_nulls(timestamps.nulls.clone()))
+    })
+}
+
+#[inline(always)]
 fn timestamp_field(part: Part, timestamp: i64) -> i64 {
     let (days, time) = split(timestamp);
     match part {
@@ -228,7 +244,7 @@ fn timestamp_field(part: Part, timestamp: i64) -> i64 {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn clock_field(part: Part, time: i64) -> i64 {
     match part {
         Part::Hour => time / MICROS_PER_HOUR,
