@@ -14,6 +14,7 @@ pytest.register_assert_rewrite("support")
 
 from support.loopback import Loopback, forward_to  # noqa: E402
 from support.oracle import open_duckdb  # noqa: E402
+from support.processes import Reused  # noqa: E402
 from support.stores import Bucket, Folder, S3Server  # noqa: E402
 
 S3_SERVERS = ["moto", "real"]
@@ -124,3 +125,9 @@ def con(request):
 def duck():
     with open_duckdb() as connection:
         yield connection
+
+
+@pytest.fixture(scope="module")
+def reused():
+    with Reused() as processes:
+        yield processes

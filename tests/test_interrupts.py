@@ -17,7 +17,7 @@ import slicehouse
 from support import peer
 from support.checks import fails, rows, scalar
 from support.peer import Forked
-from support.processes import ENDLESS_INSERT, Peer, Reused, is_locked, segment_files, wait_until
+from support.processes import ENDLESS_INSERT, Peer, is_locked, segment_files, wait_until
 
 ROWS = 1_500_000
 # Hashing 60 KB for each row makes a statement over `big` last minutes.
@@ -81,12 +81,6 @@ def link_or_copy(source, target):
 def files(template, tmp_path):
     yield shutil.copytree(template, tmp_path / "files", copy_function=link_or_copy)
     shutil.rmtree(tmp_path / "files")
-
-
-@pytest.fixture(scope="module")
-def reused():
-    with Reused() as processes:
-        yield processes
 
 
 @pytest.fixture

@@ -13,15 +13,8 @@ import pytest
 import slicehouse
 from support import peer
 from support.checks import fails
-from support.processes import Reused
 
 NUMBERS = "create table t as select n::int as n, n::varchar(10) as s from generate_series(1, 20000) as g(n)"
-
-
-@pytest.fixture(scope="module")
-def reused():
-    with Reused() as processes:
-        yield processes
 
 
 @pytest.fixture

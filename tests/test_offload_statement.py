@@ -141,14 +141,18 @@ def test_a_run_that_fails_midway_changes_nothing(con, folder, calls, cause):
     assert scalar(con, 'select count(distinct "$path") from cold.calls') == len(folder.keys())
 
 
-def test_the_files_of_a_run_that_never_committed_are_ignored_and_then_removed(tmp_path, folder):
-    warehouse, before = tmp_path / "warehouse", tmp_path / "before"
+def offload_twice_with_a_backup_between(warehouse, backup, folder):
     with slicehouse.connect(warehouse) as con:
         create_hot(con, CALLS)
         offload(con, folder, "where id < 1000")
-    shutil.copytree(warehouse, before)
+    shutil.copytree(warehouse, backup)
     with slicehouse.connect(warehouse) as con:
         offload(con, folder, "where id < 2000")
+
+
+def test_the_files_of_a_run_that_never_committed_are_ignored_and_then_removed(tmp_path, folder):
+    warehouse, before = tmp_path / "warehouse", tmp_path / "before"
+    offload_twice_with_a_backup_between(warehouse, before, folder)
     # The earlier warehouse with the later files is what a crash just before the commit leaves.
     for note in warehouse.glob("segments/*.offload"):
         shutil.copy(note, before / "segments")
@@ -199,12 +203,7 @@ def test_the_first_run_needs_an_empty_folder(con, folder, calls):
 
 def test_a_restored_warehouse_leaves_later_files_alone(tmp_path, folder):
     warehouse, backup = tmp_path / "warehouse", tmp_path / "backup"
-    with slicehouse.connect(warehouse) as con:
-        create_hot(con, CALLS)
-        offload(con, folder, "where id < 1000")
-    shutil.copytree(warehouse, backup)
-    with slicehouse.connect(warehouse) as con:
-        offload(con, folder, "where id < 2000")
+    offload_twice_with_a_backup_between(warehouse, backup, folder)
     shutil.rmtree(warehouse)
     backup.rename(warehouse)
     files = set(folder.keys())

@@ -1,6 +1,5 @@
 """Reads `storage_options`. Any value may be a secret, so no message shows one."""
 
-import difflib
 import os
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -139,6 +138,8 @@ def _setting(name: object) -> tuple[str, str]:
         return _SETTINGS[spelling]
     if spelling in _SHARED:
         raise ProgrammingError(f"storage option {name!r} must start with google_ or azure_")
+    import difflib
+
     if near := difflib.get_close_matches(spelling, _SETTINGS, n=1, cutoff=0.8):
         raise ProgrammingError(f"unknown storage option {name!r}; did you mean {near[0]!r}?")
     known = ", ".join(spellings[0] for spellings in _AWS.values())

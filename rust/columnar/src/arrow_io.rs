@@ -28,6 +28,11 @@ pub fn interval_parts(value: i128) -> (i32, i128) {
     (months, (value - interval(months, 0)) >> 32)
 }
 
+pub fn arrow_schema(fields: &[crate::Field]) -> SchemaRef {
+    let fields = fields.iter().map(|field| Field::new(&field.name, arrow_type(field.ty), true));
+    Arc::new(Schema::new(fields.collect::<Vec<_>>()))
+}
+
 /// The type of a result column. It does not depend on the plan or on encodings.
 pub fn arrow_type(ty: SqlType) -> DataType {
     match ty {
@@ -220,7 +225,7 @@ fn export_text(array: &Array, ty: SqlType) -> Result<StringArray> {
 }
 
 /// The Arrow type that shares a layout's memory.
-pub fn layout_type(layout: Layout) -> DataType {
+fn layout_type(layout: Layout) -> DataType {
     match layout {
         Layout::Int => DataType::Int64,
         Layout::Wide => DataType::Decimal128(SqlType::MAX_PRECISION, 0),
@@ -230,7 +235,7 @@ pub fn layout_type(layout: Layout) -> DataType {
 }
 
 /// The array as [`layout_type`], without a copy.
-pub fn to_layout(array: &Array) -> ArrayRef {
+fn to_layout(array: &Array) -> ArrayRef {
     let nulls = array.nulls.clone();
     match &array.values {
         Values::Int(values) => Arc::new(Int64Array::new(values.clone(), nulls)),
@@ -243,7 +248,7 @@ pub fn to_layout(array: &Array) -> ArrayRef {
 }
 
 /// The inverse of [`to_layout`]. Panics for any other type.
-pub fn from_layout(array: &dyn arrow::array::Array) -> Array {
+fn from_layout(array: &dyn arrow::array::Array) -> Array {
     let values = match array.data_type() {
         DataType::Int64 => Values::Int(array.as_primitive::<Int64Type>().values().clone()),
         DataType::Float64 => Values::Float(array.as_primitive::<Float64Type>().values().clone()),

@@ -5,6 +5,7 @@
 
 use std::cell::RefCell;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
@@ -140,6 +141,14 @@ pub fn wait_for<T>(mut attempt: impl FnMut() -> Option<T>) -> Result<T> {
             None => step_aside()?,
         }
     }
+}
+
+/// Waits for another thread's message. `None` if no more can come.
+pub fn receive<T>(receiver: &Receiver<T>) -> Result<Option<T>> {
+    wait_for(|| match receiver.recv_timeout(POLL) {
+        Err(RecvTimeoutError::Timeout) => None,
+        received => Some(received.ok()),
+    })
 }
 
 /// Starts a part of the work that has `total` steps.

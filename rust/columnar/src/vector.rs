@@ -154,6 +154,11 @@ impl Batch {
         Array::concat(layout, &batches.iter().map(|batch| batch.columns[column].flat()).collect::<Vec<_>>())
     }
 
+    /// [`Self::concat`] of at least one batch, which then shows the layouts.
+    pub fn joined(batches: &[Self]) -> Self {
+        Self::concat(batches, batches[0].columns.iter().map(|column| column.entries().layout()))
+    }
+
     /// The batches as one, decoded.
     pub fn concat(batches: &[Self], layouts: impl Iterator<Item = Layout>) -> Self {
         let columns = layouts.enumerate().map(|(column, layout)| Self::concat_column(batches, column, layout));

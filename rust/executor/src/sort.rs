@@ -16,6 +16,7 @@ use crate::open::picked;
 use crate::pipeline::{Pipeline, Sink};
 use crate::scan::TopBound;
 use crate::spill::{Ranges, Runs};
+use crate::steps::columns_for;
 
 /// For more rows than this, keeping the best so far costs more than sorting everything.
 const TOP_LIMIT: usize = 1 << 18;
@@ -105,7 +106,7 @@ impl Executor<'_> {
     ) -> Result<Pipeline> {
         let mut exprs: Vec<_> = keys.iter().map(|key| key.expr.clone()).collect();
         let outputs = with_operands(&mut exprs, wanted.iter().map(Column::expr));
-        let columns: Vec<_> = exprs.iter().map(|expr| Column::for_expr("", expr)).collect();
+        let columns = columns_for(&exprs);
         let directions: Vec<_> = keys.iter().map(|key| key.direction).collect();
         let rows = match limit.filter(|limit| (1..=TOP_LIMIT).contains(limit)) {
             None => self.computed(input, &exprs)?,

@@ -25,6 +25,11 @@ pub(crate) fn columns_read<'a>(first: &[Column], exprs: impl IntoIterator<Item =
     columns
 }
 
+/// A nameless column for each value.
+pub(crate) fn columns_for(exprs: &[Expr]) -> Vec<Column> {
+    exprs.iter().map(|expr| Column::for_expr("", expr)).collect()
+}
+
 /// Evaluates several expressions. What they have in common is evaluated once.
 #[derive(Clone)]
 pub(crate) struct Projection {

@@ -1,7 +1,7 @@
 //! Nested values, which are held as JSON text: making that from Arrow, and taking it apart.
 
 use arrow::array::{Array as _, ArrayRef, AsArray};
-use arrow::datatypes::DataType;
+use arrow::datatypes::{DataType, Fields};
 use columnar::arrow_io::{import, sql_type};
 use columnar::{Array, Field, Result, SqlType, StringsBuilder, bail, error};
 use jiter::{Jiter, JiterError, Peek};
@@ -98,13 +98,19 @@ pub fn import_any(array: &ArrayRef) -> Result<Array> {
     Ok(Array::from(texts.finish()).with_nulls(array.logical_nulls()))
 }
 
+/// Which of a struct's members has a name, ignoring case.
+pub fn member_position(members: &Fields, name: &str) -> Option<usize> {
+    let name = name.to_lowercase();
+    members.iter().position(|member| member.name().to_lowercase() == name)
+}
+
 /// The member of a struct array that `path` leads to, ignoring case. It is NULL wherever a struct around it is.
 pub fn descend(array: &ArrayRef, path: &[String]) -> Result<Option<ArrayRef>> {
     let Some((name, rest)) = path.split_first() else { return Ok(Some(array.clone())) };
     let Some(members) = array.as_struct_opt() else {
         bail!(Data, "the file holds {}, which is not a struct", array.data_type())
     };
-    let Some(at) = members.fields().iter().position(|field| field.name().to_lowercase() == name.to_lowercase()) else {
+    let Some(at) = member_position(members.fields(), name) else {
         return Ok(None);
     };
     descend(&arrow::compute::nullif(members.column(at), &arrow::compute::is_null(array)?)?, rest)

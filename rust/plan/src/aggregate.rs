@@ -115,6 +115,11 @@ pub enum Frame {
 
 impl Frame {
     pub const WHOLE: Self = Self::Rows(None, None);
+
+    /// Whether it starts where the partition does.
+    pub fn is_running(self) -> bool {
+        !matches!(self, Self::Rows(Some(_), _))
+    }
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -91,6 +91,10 @@ impl Bucket {
         self.send("read", key, found).await
     }
 
+    pub async fn remove(&self, key: &str) -> Result<()> {
+        self.send("remove", key, self.store.delete(&self.path(key)?)).await
+    }
+
     /// Fails if the object is no longer the one that was listed.
     pub async fn get(self, object: Arc<ObjectMeta>, range: Range<u64>) -> Result<Bytes> {
         let options = GetOptions { if_match: object.e_tag.clone(), range: Some(range.into()), ..GetOptions::default() };

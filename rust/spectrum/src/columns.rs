@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use arrow::datatypes::{DataType, SchemaRef};
 use columnar::{Field, Result, Shape, SqlType, bail};
+use expr::nested::member_position;
 
 use crate::File;
 
@@ -164,9 +165,7 @@ impl FileSchema {
     /// The type of what `path` leads to, unless the file lacks it or has nothing but NULL there.
     pub fn data_type(&self, position: usize, path: &[String]) -> Option<&DataType> {
         let found = path.iter().try_fold(self.arrow.field(position).data_type(), |outer, name| match outer {
-            DataType::Struct(members) => {
-                Some(members.iter().find(|member| member.name().to_lowercase() == name.to_lowercase())?.data_type())
-            }
+            DataType::Struct(members) => Some(members[member_position(members, name)?].data_type()),
             // Reading it will say what is wrong.
             other => Some(other),
         });

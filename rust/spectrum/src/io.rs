@@ -1,8 +1,8 @@
 //! A small runtime of its own for requests, so that fetching overlaps decoding.
 
-use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
+use std::sync::mpsc::{Receiver, channel};
 
-use columnar::task::{POLL, wait_for};
+use columnar::task::receive;
 use columnar::{PerProcess, Result, error};
 use tokio::runtime::{Builder, Runtime};
 use tokio::task::AbortHandle;
@@ -30,11 +30,7 @@ pub(crate) fn wait<T: Send + 'static>(job: impl Future<Output = Result<T>> + Sen
 
 impl<T> Pending<T> {
     pub fn wait(self) -> Result<T> {
-        wait_for(|| match self.0.recv_timeout(POLL) {
-            Ok(outcome) => Some(outcome),
-            Err(RecvTimeoutError::Timeout) => None,
-            Err(RecvTimeoutError::Disconnected) => Some(Err(error!(Internal, "a request was abandoned"))),
-        })?
+        receive(&self.0)?.unwrap_or_else(|| Err(error!(Internal, "a request was abandoned")))
     }
 }
 

@@ -281,17 +281,17 @@ impl Table for ExternalTable {
         let reading =
             Arc::new(Reading::new(self.description.clone(), &self.columns, request, self.lake.journal.clone()));
         let (mut splits, all) = (Splits::default(), self.files()?);
-        let files: Vec<_> = all.iter().filter(|file| reading.may_match(file, |_| Zone::default())).cloned().collect();
+        let files = || Vec::from_iter(all.iter().filter(|file| reading.may_match(file, |_| Zone::default())).cloned());
         match &self.description.format {
             Format::Parquet => parquet::split(&reading, all.iter().zip(self.parquet_footers()?), &mut splits)?,
             Format::Orc => orc::split(&reading, all.iter().zip(self.read_footers()?), &mut splits)?,
-            Format::Text(format) => text::split(&reading, &files, format, &mut splits)?,
+            Format::Text(format) => text::split(&reading, &files(), format, &mut splits)?,
             Format::Avro { schema, as_text } => {
-                splits.streams(&reading, &files, &(schema.clone(), as_text.clone()), avro::open)
+                splits.streams(&reading, &files(), &(schema.clone(), as_text.clone()), avro::open)
             }
-            Format::SequenceFile(format) => splits.streams(&reading, &files, format, hadoop::open_sequence_file),
+            Format::SequenceFile(format) => splits.streams(&reading, &files(), format, hadoop::open_sequence_file),
             Format::RcFile { text, binary } => {
-                splits.streams(&reading, &files, &(text.clone(), *binary), hadoop::open_rcfile)
+                splits.streams(&reading, &files(), &(text.clone(), *binary), hadoop::open_rcfile)
             }
         }
         Ok(Arc::new(FileScan::new(reading, splits)))

@@ -2,9 +2,9 @@
 
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::Arc;
-use std::sync::mpsc::{RecvTimeoutError, channel};
+use std::sync::mpsc::channel;
 
-use columnar::task::{POLL, Task, wait_for};
+use columnar::task::{Task, receive};
 use columnar::{Result, error};
 
 /// SQL nests no deeper than it is long, so this much stack for each byte is enough.
@@ -35,10 +35,8 @@ pub fn with_stack<T: Send>(task: &Arc<Task>, sql_bytes: usize, job: impl FnOnce(
     std::thread::scope(|scope| {
         let (sender, receiver) = channel();
         deep_thread().spawn_scoped(scope, move || sender.send(task.lead(None, || guarded(job))).is_ok())?;
-        let receive =
-            || Some(receiver.recv_timeout(POLL)).filter(|received| !matches!(received, Err(RecvTimeoutError::Timeout)));
         // Whatever stops this wait stops the statement too, and it is the statement that says how it ended.
-        let received = wait_for(receive).map_or_else(|_| receiver.recv().ok(), Result::ok);
+        let received = receive(&receiver).unwrap_or_else(|_| receiver.recv().ok());
         received.unwrap_or_else(|| Err(error!(Internal, "the statement's thread ended without a result")))
     })
 }

@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow::array::{RecordBatch, RecordBatchOptions};
-use arrow::datatypes::{Schema, SchemaRef};
-use columnar::arrow_io::{arrow_type, export};
+use arrow::datatypes::SchemaRef;
+use columnar::arrow_io::{arrow_schema, export};
 use columnar::{Batch, Field, Result, Value};
 
 use crate::QueryStats;
@@ -27,8 +27,7 @@ impl Outcome {
     }
 
     pub(crate) fn empty(command: &'static str, fields: &[Field]) -> Self {
-        let arrow = fields.iter().map(|field| arrow::datatypes::Field::new(&field.name, arrow_type(field.ty), true));
-        let schema = Arc::new(Schema::new(arrow.collect::<Vec<_>>()));
+        let schema = arrow_schema(fields);
         Self { command, rows: 0, fields: fields.into(), schema, batches: Vec::new(), stats: QueryStats::default() }
     }
 

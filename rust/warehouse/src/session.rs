@@ -188,8 +188,8 @@ impl Session {
         // The data may be a stream of this very session.
         let (schema, batches) = (data.schema(), guarded(|| Ok(data.collect::<Result<_, _>>()?))?);
         let mut state = self.state()?;
-        let frame = Frame::new(&state.folded(name), &schema, batches, |column| state.folded(column))?;
         let name = state.folded(name);
+        let frame = Frame::new(&name, &schema, batches, |column| state.folded(column))?;
         state.frames.insert(name, Arc::new(frame));
         Ok(())
     }
@@ -242,15 +242,13 @@ impl Session {
 
     /// Like [`Self::stream`] with `$1` for placeholders, but a result that should be small is made at once, or is cached.
     pub fn answer(&self, sql: &str, parameters: &[Parameter], watcher: Option<Watcher>) -> Result<Stream> {
-        self.run(sql, Arguments::Numbered(parameters), watcher, |mut last, task| match &mut last {
-            Step::Query(query) => {
-                if query.may_be_large() {
-                    last.into_stream(task)
-                } else {
-                    last.finish().map(Stream::finished)
-                }
+        self.run(sql, Arguments::Numbered(parameters), watcher, |mut last, task| {
+            if let Step::Query(query) = &mut last
+                && !query.may_be_large()
+            {
+                return last.finish().map(Stream::finished);
             }
-            Step::Done(_) => last.into_stream(task),
+            last.into_stream(task)
         })
     }
 

@@ -1,10 +1,10 @@
 //! A query that runs on a thread of its own, a little ahead of whoever reads its rows.
 
 use std::sync::Arc;
-use std::sync::mpsc::{Receiver, RecvTimeoutError, TrySendError, sync_channel};
+use std::sync::mpsc::{Receiver, TrySendError, sync_channel};
 
 use columnar::Result;
-use columnar::task::{POLL, Task, Watcher, step_aside, wait_for};
+use columnar::task::{Task, Watcher, receive, step_aside};
 
 use crate::Outcome;
 use crate::guard::{deep_thread, guarded};
@@ -52,11 +52,8 @@ impl Stream {
 
     /// Waits as a part of the statement that this thread is running.
     pub(crate) fn receive(&self) -> Result<Option<Outcome>> {
-        let receive = || match self.pieces.recv_timeout(POLL) {
-            Err(RecvTimeoutError::Timeout) => None,
-            received => Some(received.ok()),
-        };
-        columnar::task::step_aside().and_then(|()| wait_for(receive))?.transpose()
+        step_aside()?;
+        receive(&self.pieces)?.transpose()
     }
 }
 

@@ -14,7 +14,7 @@ use crate::collect::Overflow;
 use crate::pipeline::Pipeline;
 use crate::sort::with_operands;
 use crate::spill::{Buckets, Part};
-use crate::steps::Projection;
+use crate::steps::{Projection, columns_for};
 
 struct Beside {
     aggregate: Aggregate,
@@ -79,10 +79,7 @@ impl Executor<'_> {
         let operands = with_operands(&mut exprs, operands(&aggregate));
         let buckets = Buckets::new(&self.budget, operands[..aggregate.keys.len()].to_vec());
         let beside = Beside { aggregate, operands, passed: with_operands(&mut exprs, passed.iter().map(Column::expr)) };
-        let (rows, columns) = (
-            rows.then(Projection::new(&exprs, columns)?),
-            exprs.iter().map(|expr| Column::for_expr("", expr)).collect::<Vec<_>>(),
-        );
+        let (rows, columns) = (rows.then(Projection::new(&exprs, columns)?), columns_for(&exprs));
         let Some((kept, held)) = self.gather(rows, &columns, &Ok, Overflow::Spill(&|kept| buckets.add(kept)))? else {
             let parts = buckets.parts(self.working_bytes());
             return Ok(Pipeline::of_source(Spilled(beside, buckets, parts), width));

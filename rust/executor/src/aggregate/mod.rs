@@ -25,6 +25,7 @@ use crate::collect::Overflow;
 use crate::memory::Reservation;
 use crate::pipeline::{Pipeline, Sink};
 use crate::spill::Buckets;
+use crate::steps::columns_for;
 
 use crate::Executor;
 
@@ -129,7 +130,7 @@ impl Executor<'_> {
             Ok(Pipeline::of_source(SpilledGroups { aggregate: aggregate.clone(), parts, buckets, has_rows }, width))
         };
         if aggregate.calls.iter().any(|(_, call)| call.is_holistic()) {
-            let columns: Vec<_> = operands.iter().map(|operand| expr::Column::for_expr("", operand)).collect();
+            let columns = columns_for(&operands);
             let Some((kept, _held)) = self.gather(rows, &columns, &Ok, Overflow::Spill(&|kept| buckets.add(kept)))?
             else {
                 return on_disk(buckets, true);

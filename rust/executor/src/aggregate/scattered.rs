@@ -36,14 +36,10 @@ pub(super) struct Scattered {
     dealt_rows: usize,
 }
 
-fn joined(batches: &[Batch]) -> Batch {
-    Batch::concat(batches, batches[0].columns.iter().map(|column| column.entries().layout()))
-}
-
 fn grouped<'a>(piles: impl IntoIterator<Item = Pile>, aggregate: &'a Aggregate) -> Result<GroupTable<'a>> {
     let (mut table, mut all) = (GroupTable::new(aggregate), Pile::default());
     piles.into_iter().for_each(|pile| (all.rows.extend(pile.rows), all.partials.extend(pile.partials)).0);
-    all.rows.chunks(PILES).try_for_each(|rows| checkpoint().and_then(|()| table.add(&joined(rows))))?;
+    all.rows.chunks(PILES).try_for_each(|rows| checkpoint().and_then(|()| table.add(&Batch::joined(rows))))?;
     all.partials.iter().try_for_each(|partial| table.merge(&Partial::from_batch(partial, aggregate)))?;
     Ok(table)
 }
@@ -80,7 +76,7 @@ impl Scattered {
 
     pub fn flush(&mut self, aggregate: &Aggregate) {
         if std::mem::take(&mut self.pending_rows) > 0 {
-            let rows = joined(&std::mem::take(&mut self.pending));
+            let rows = Batch::joined(&std::mem::take(&mut self.pending));
             self.deal(&rows, aggregate.keys.len(), |pile| &mut pile.rows);
         }
     }

@@ -22,7 +22,7 @@ use crate::memory::Reservation;
 use crate::pipeline::Pipeline;
 use crate::sort::with_operands;
 use crate::spill::Buckets;
-use crate::steps::{Projection, columns_read};
+use crate::steps::{Projection, columns_for, columns_read};
 
 /// Beyond this many hashed rows, whatever the estimate was, their keys are not handed to scans.
 const PUBLISHED_ROWS: usize = 8 << 20;
@@ -75,7 +75,7 @@ impl Executor<'_> {
         let published = with_operands(&mut exprs, join.publishes.iter().map(|(_, key)| key.padded().clone()));
         let mut blueprint = Blueprint {
             join: join.clone(),
-            hashed: exprs.iter().map(|expr| Column::for_expr("", expr)).collect(),
+            hashed: columns_for(&exprs),
             kept: right_columns.len(),
             key_positions,
             left_keys: Projection::new(keys.iter().map(|key| key.left.padded()), &left_columns)?,
@@ -91,7 +91,7 @@ impl Executor<'_> {
                 &self.budget,
                 with_operands(&mut exprs, blueprint.keys.iter().map(|key| key.left.padded().clone())),
             );
-            let columns: Vec<_> = exprs.iter().map(|expr| Column::for_expr("", expr)).collect();
+            let columns = columns_for(&exprs);
             self.spill_all(self.computed(left, &exprs)?, &columns, &|kept| probing.add(kept))?;
             blueprint.join.movement = Movement::Broadcast;
             let parts = buckets.parts(self.working_bytes());

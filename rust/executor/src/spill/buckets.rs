@@ -41,7 +41,7 @@ impl Buckets {
         while let Some(&(slice, _)) = batches.last() {
             let own: Vec<_> =
                 batches.drain(batches.partition_point(|(other, _)| *other < slice)..).map(|(_, batch)| batch).collect();
-            let batch = Batch::concat(&own, own[0].columns.iter().map(|column| column.entries().layout()));
+            let batch = Batch::joined(&own);
             drop(own);
             let lists = partition(&hash_keys(&batch.project(&self.keys).columns, batch.rows), BUCKETS);
             let pieces = || {
@@ -89,7 +89,7 @@ impl Buckets {
             held.push(self.file.read(extent)?);
             rows += extent.rows;
             if extents.get(index + 1).is_none_or(|(next, extent)| next != slice || rows + extent.rows > BLOCK_ROWS) {
-                let batch = Batch::concat(&held, held[0].columns.iter().map(|column| column.entries().layout()));
+                let batch = Batch::joined(&held);
                 (held, rows) = (Vec::new(), 0);
                 if !consume(batch, *slice)? {
                     return Ok(false);

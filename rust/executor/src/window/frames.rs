@@ -53,16 +53,12 @@ fn accumulate<'a, S: Copy + 'a>(
 }
 
 impl Frames<'_, '_> {
-    fn is_running(&self) -> bool {
-        !matches!(self.frame, Frame::Rows(Some(_), _))
-    }
-
     /// How many values each frame has.
     fn counts(&mut self) -> Vec<i64> {
         let (before, carried) = (counts_before(self.values.as_ref(), self.bounds.len()), &self.stretch.carried);
         let count = |rows: &Range<u32>| i64::from(before[rows.end as usize] - before[rows.start as usize]);
         let mut counts: Vec<_> = self.bounds.iter().map(count).collect();
-        if self.is_running() {
+        if self.frame.is_running() {
             let first = self.stretch.partitions.iter().next().unwrap_or_default();
             counts[first].iter_mut().for_each(|count| *count += self.seed.count as i64);
             self.seed.count_in(&before, carried);

@@ -200,7 +200,7 @@ impl Call {
                 found.unwrap_or(if has_defaults { null + 1 + row as u32 } else { null })
             }),
             None => {
-                let is_running = !matches!(self.call.frame, Frame::Rows(Some(_), _));
+                let is_running = self.call.frame.is_running();
                 let pick = |frame: Range<usize>| {
                     let earlier = if is_running && frame.start == 0 { seed.count as i64 } else { 0 };
                     let among = among(frame);

@@ -16,7 +16,7 @@ use crate::Executor;
 use crate::open::picked;
 use crate::pipeline::Pipeline;
 use crate::sort::with_operands;
-use crate::steps::{Projection, columns_read};
+use crate::steps::{Projection, columns_for, columns_read};
 
 type Call = (Column, WindowCall);
 
@@ -74,10 +74,7 @@ impl Executor<'_> {
             calls,
             passed: with_operands(&mut exprs, passed.iter().map(Column::expr)),
         };
-        let (width, operands) = (
-            spec.passed.len() + spec.calls.len(),
-            exprs.iter().map(|expr| Column::for_expr("", expr)).collect::<Vec<_>>(),
-        );
+        let (width, operands) = (spec.passed.len() + spec.calls.len(), columns_for(&exprs));
         let sorted = self.sorted(rows.then(Projection::new(&exprs, columns)?), &operands, &directions)?;
         Ok(Pipeline::of_source(OrderedWindow::new(spec, sorted, self.budget.clone(), self.workers), width))
     }

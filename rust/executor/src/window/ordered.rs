@@ -133,7 +133,7 @@ impl Source for OrderedWindow {
                             Ok(ranges.read(range)?.owned())
                         })?);
                     }
-                    let rows = Batch::concat(&held, held[0].columns.iter().map(|column| column.entries().layout()));
+                    let rows = Batch::joined(&held);
                     held.clear();
                     let Some(dropped) = walk.advance(&rows, pending.is_empty(), consume)? else { break };
                     held.push(rows.slice(dropped, rows.rows - dropped).owned());

@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use columnar::arrow_io::hex;
 use columnar::{SqlType, Value};
-use expr::calendar::checked_timestamp;
+use expr::calendar::{MICROS_PER_DAY, checked_timestamp};
 use expr::text::format::value_text;
 
 use super::{read_int, read_length, read_vlong};
@@ -59,7 +59,7 @@ pub fn write_text(mut field: &[u8], ty: SqlType, out: &mut Vec<u8>) -> io::Resul
                 digits[1..].iter().fold(i128::from(digits[0] as i8), |value, &byte| value << 8 | i128::from(byte));
             write!(out, "{unscaled}e{}", scale.wrapping_neg())
         }
-        SqlType::Date => write!(out, "{}", moment(i128::from(read_vlong(field)?) * 86_400_000_000)?),
+        SqlType::Date => write!(out, "{}", moment(i128::from(read_vlong(field)?) * i128::from(MICROS_PER_DAY))?),
         _ => write!(out, "{}", moment(timestamp(field)?)?),
     }?;
     if field.is_empty() { Ok(()) } else { Err(invalid()) }

@@ -5,7 +5,7 @@ use std::ops::Range;
 use arrow::array::{ArrayRef, AsArray};
 use arrow::datatypes::DataType;
 use columnar::{BLOCK_ROWS, Result, error};
-use expr::nested::descend;
+use expr::nested::{descend, member_position};
 
 use super::Footer;
 use crate::block::Delivery;
@@ -26,7 +26,7 @@ fn leaves_at(data_type: &DataType, path: &[String]) -> Range<usize> {
     let (DataType::Struct(members), Some((name, rest))) = (data_type, path.split_first()) else {
         return 0..leaf_count(data_type);
     };
-    let Some(at) = members.iter().position(|member| member.name().to_lowercase() == name.to_lowercase()) else {
+    let Some(at) = member_position(members, name) else {
         return 0..0;
     };
     let (before, own) = (

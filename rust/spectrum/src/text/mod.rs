@@ -27,7 +27,7 @@ pub enum Layout {
     /// In characters.
     FixedWidth(Vec<usize>),
     /// With a group for each column.
-    Regex(Arc<fancy_regex::Regex>),
+    Regex(Arc<patterns::LinePattern>),
     Json {
         /// Whether the rows are the elements of an array.
         outer_array: bool,
@@ -42,7 +42,7 @@ impl Layout {
         let regex = fancy_regex::Regex::new(&format!("^(?:{pattern})$"));
         let regex = regex.map_err(|cause| error!(Programming, "invalid 'input.regex': {cause}"))?;
         match regex.captures_len() - 1 {
-            groups if groups == columns => Ok(Self::Regex(Arc::new(regex))),
+            groups if groups == columns => Ok(Self::Regex(Arc::new(regex.into()))),
             groups => {
                 Err(error!(Programming, "'input.regex' has {groups} groups, and the table has {columns} columns"))
             }

@@ -2,10 +2,21 @@
 
 use std::ops::Range;
 
-use fancy_regex::Regex;
-
 use super::TextFormat;
 use super::records::{Builder, LineFault, Origin, Records};
+
+#[derive(Debug)]
+pub struct LinePattern {
+    full: fancy_regex::Regex,
+    /// Most patterns need no backtracking, and then the engine beneath can reuse its memory from line to line.
+    simple: Option<regex::Regex>,
+}
+
+impl From<fancy_regex::Regex> for LinePattern {
+    fn from(full: fancy_regex::Regex) -> Self {
+        Self { simple: regex::Regex::new(full.as_str()).ok(), full }
+    }
+}
 
 /// The lines that are not empty.
 fn lines<'a>(text: &'a [u8], format: &TextFormat) -> impl Iterator<Item = Range<usize>> + 'a {
@@ -37,10 +48,11 @@ pub(super) fn by_widths(text: Vec<u8>, widths: &[usize], format: &TextFormat) ->
     records.finish(text)
 }
 
-pub(super) fn by_regex(text: Vec<u8>, regex: &Regex, format: &TextFormat) -> Records {
+pub(super) fn by_regex(text: Vec<u8>, pattern: &LinePattern, format: &TextFormat) -> Records {
+    let regex = &pattern.full;
     let (mut records, groups) = (Builder::new(&text, regex.captures_len() - 1), 1..regex.captures_len());
-    // Most patterns need no backtracking, and then the engine beneath can reuse its memory from line to line.
-    let mut simple = regex::Regex::new(regex.as_str()).ok().map(|regex| (regex.capture_locations(), regex));
+    // A clone shares the compiled pattern, but not that memory, which threads would contend for.
+    let mut simple = pattern.simple.clone().map(|regex| (regex.capture_locations(), regex));
     for line in lines(&text, format) {
         let span = |group: Option<(usize, usize)>| {
             group.map_or(((0, 0), Origin::Missing), |(start, end)| field(line.start + start..line.start + end))

@@ -159,7 +159,7 @@ impl Drop for Output {
                 let undo = async move {
                     match upload {
                         Some(mut upload) => bucket.send("remove", &key, upload.abort()).await,
-                        None if is_shown => bucket.send("remove", &key, bucket.store.delete(&bucket.path(&key)?)).await,
+                        None if is_shown => bucket.remove(&key).await,
                         None => Ok(()),
                     }
                 };
@@ -205,8 +205,6 @@ pub fn remove_file(lake: &Lake, url: &str) -> Result<()> {
         Place::Local(path) => {
             fs::remove_file(path).map_err(|cause| error!(Operational, "cannot remove {url}: {cause}"))
         }
-        Place::Remote(bucket, key) => {
-            wait(async move { bucket.send("remove", &key, bucket.store.delete(&bucket.path(&key)?)).await })
-        }
+        Place::Remote(bucket, key) => wait(async move { bucket.remove(&key).await }),
     }
 }

@@ -1,9 +1,7 @@
 //! Encodes rows as Parquet, a row group at a time.
 
-use std::sync::Arc;
-
-use arrow::datatypes::{Schema, SchemaRef};
-use columnar::arrow_io::{arrow_type, export};
+use arrow::datatypes::SchemaRef;
+use columnar::arrow_io::{arrow_schema, export};
 use columnar::{Batch, Field, Result, SqlType, Workers, error};
 use parquet::arrow::ArrowWriter;
 use parquet::arrow::arrow_writer::{ArrowColumnWriter, ArrowRowGroupWriterFactory, compute_leaves};
@@ -27,12 +25,7 @@ fn failed(cause: parquet::errors::ParquetError) -> columnar::Error {
 pub(super) fn encoder(mut fields: Vec<Field>, compressed: bool) -> Result<Box<dyn Encoder>> {
     // Redshift writes CHAR without its padding.
     fields.iter_mut().filter(|field| field.ty.is_text()).for_each(|field| field.ty = SqlType::TEXT);
-    let schema = Arc::new(Schema::new(
-        fields
-            .iter()
-            .map(|field| arrow::datatypes::Field::new(&field.name, arrow_type(field.ty), true))
-            .collect::<Vec<_>>(),
-    ));
+    let schema = arrow_schema(&fields);
     let properties = WriterProperties::builder().set_compression(if compressed {
         Compression::SNAPPY
     } else {

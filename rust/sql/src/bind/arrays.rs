@@ -9,7 +9,8 @@ use expr::{Comparison, Expr};
 use super::Binder;
 use crate::ast::{self, Expr as Syntax};
 
-fn elements(array: Expr) -> Result<Expr> {
+/// Its text without the braces.
+pub fn elements(array: Expr) -> Result<Expr> {
     call("btrim", vec![array.retyped(SqlType::TEXT), Expr::string("{}")])
 }
 

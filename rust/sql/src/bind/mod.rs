@@ -22,6 +22,7 @@ mod window;
 
 use std::sync::Arc;
 
+pub use arrays::elements as array_elements;
 use columnar::source::Table;
 use columnar::{Field, Result, Shape, SqlType, bail};
 pub use dml::{ChangePlan, Target, TargetColumn};

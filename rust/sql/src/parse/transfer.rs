@@ -100,9 +100,9 @@ impl Cursor<'_> {
         if ["with", "format as", "format", "iam_role default"].iter().any(|phrase| self.words(phrase)) {
             return Ok(());
         }
-        let (verb, mut known) = (options.verb, SHARED.iter().chain(own));
-        let near = suggestion(self.peek_word(), known.clone().map(|(name, _)| name.to_uppercase()));
-        let Some(&(name, takes)) = known.find(|(name, _)| self.words(name)) else {
+        let (verb, known) = (options.verb, SHARED.iter().chain(own));
+        let Some(&(name, takes)) = known.clone().find(|(name, _)| self.words(name)) else {
+            let near = suggestion(self.peek_word(), known.map(|(name, _)| name.to_uppercase()));
             let article = if verb == "COPY" { "a" } else { "an" };
             return self
                 .expected(&format!("{article} {verb} option"))

@@ -4,8 +4,8 @@ use std::fs::File;
 use std::path::Path;
 use std::sync::mpsc::channel;
 
-use columnar::Result;
-use columnar::task::{POLL, wait_for};
+use columnar::task::receive;
+use columnar::{Result, error};
 
 /// Released when dropped.
 pub struct Lock {
@@ -38,7 +38,7 @@ impl Lock {
             return Ok(lock);
         }
         std::thread::Builder::new().spawn(move || sender.send(lock.file.lock().map(|()| lock)).is_ok())?;
-        Ok(wait_for(|| receiver.recv_timeout(POLL).ok())??)
+        Ok(receive(&receiver)?.ok_or_else(|| error!(Internal, "the wait for a lock was abandoned"))??)
     }
 }
 

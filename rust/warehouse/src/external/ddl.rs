@@ -182,8 +182,7 @@ impl Context<'_> {
         alteration: &Alteration,
     ) -> Result<()> {
         self.outside_block("ALTER TABLE of an external table")?;
-        let [mut stored, keys] = [external.stored(), external.keys()]
-            .map(|columns| Vec::from_iter(columns.iter().map(|column| column.field.clone())));
+        let (mut stored, keys) = (external.stored_fields(), external.key_fields());
         let position = |name: &str| match object.definition.position(name)? {
             position if position < external.stored().len() => Ok(position),
             _ => bail!(Programming, "column \"{name}\" is a partition key, which cannot be dropped or renamed"),

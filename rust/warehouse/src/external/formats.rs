@@ -228,8 +228,7 @@ impl ExternalDefinition {
     }
 
     pub(super) fn description(&self, name: &str) -> Result<Description> {
-        let [columns, keys] =
-            [self.stored(), self.keys()].map(|columns| columns.iter().map(|column| column.field.clone()).collect());
+        let (columns, keys) = (self.stored_fields(), self.key_fields());
         let format = self.format()?;
         let by_position =
             matches!(format, Format::Orc) && self.property("orc.schema.resolution").is_some_and(|by| by != "name");

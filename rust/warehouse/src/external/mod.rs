@@ -17,7 +17,7 @@ pub use offload::offload_fields;
 use spectrum::{Access, Credentials, Description, ExternalTable, Hints, Lake, Listing, Partition, hive};
 use sql::statement::Options;
 
-use crate::catalog::{ExternalDefinition, Kind, Object};
+use crate::catalog::{ExternalDefinition, Object};
 use crate::statement::Context;
 
 /// A relative path is fixed now, so that the table means the same from any working folder.
@@ -59,7 +59,7 @@ fn access_of(options: &Options) -> Result<Access> {
 impl Context<'_> {
     /// The lake as an external schema's role sees it.
     fn lake_of(&self, schema: Option<&Object>) -> Lake {
-        let Some(Kind::ExternalSchema(source)) = schema.map(|schema| &schema.definition.kind) else {
+        let Some(source) = schema.and_then(Object::external_source) else {
             return self.lake.clone();
         };
         self.lake.with_access(Access { role: named_role(source.role.as_deref()), ..Access::default() })

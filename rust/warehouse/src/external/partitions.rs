@@ -14,6 +14,10 @@ use crate::statement::Context;
 type Values = Vec<Option<String>>;
 
 impl ExternalDefinition {
+    pub(super) fn stored_fields(&self) -> Vec<Field> {
+        self.stored().iter().map(|column| column.field.clone()).collect()
+    }
+
     pub(super) fn key_fields(&self) -> Vec<Field> {
         self.keys().iter().map(|key| key.field.clone()).collect()
     }

@@ -6,7 +6,8 @@ use columnar::{Result, SqlType};
 use storage::Distribution;
 
 use super::external::with_glue;
-use super::postgres::{OWNER, keys};
+use super::logs::USER_ID;
+use super::postgres::keys;
 use super::{Rows, View, row};
 use crate::catalog::{ColumnDefinition, Kind, Object};
 use crate::resolve::Resolver;
@@ -29,7 +30,7 @@ Ok(late.flat_map(describe).collect())
 View {
 name: "svv_all_schemas",
 columns: "database_name schema_name schema_owner:int schema_type",
-rows: |context| Ok(schemas(context).map(|schema| row![DATABASE, schema.name(), OWNER, if schema.external_source().is_some() { "external" } else { "local" }]).collect()),
+rows: |context| Ok(schemas(context).map(|schema| row![DATABASE, schema.name(), USER_ID, if schema.external_source().is_some() { "external" } else { "local" }]).collect()),
 },
 View {
 name: "svv_all_tables",

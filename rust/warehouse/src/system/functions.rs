@@ -8,7 +8,8 @@ use expr::cast::{CastMode, cast};
 use expr::library::{call, lookup};
 
 use super::catalog::relations;
-use super::postgres::{ENCODINGS, OWNER, comments, is_visible, keys, relation_name};
+use super::logs::USER_ID;
+use super::postgres::{ENCODINGS, comments, is_visible, keys, relation_name};
 use super::types::format_type;
 use crate::USER;
 use crate::catalog::{Id, Kind, Object};
@@ -41,7 +42,6 @@ pub fn function(context: &Context, name: &str, args: &[Expr]) -> Result<Option<E
             relations(context).filter_map(|(_, object)| Some((object.id, text(object)?))),
         )
     };
-    let is_true = |text: Expr| Ok::<_, columnar::Error>(text.is_not_null());
     Ok(Some(match (name, args) {
         ("regclass", [relation]) if relation.ty.is_text() => relation_id(context, relation)?,
         ("regclass", [id]) => of_relations(id, &|object| Some(relation_name(context, object)))?,
@@ -54,9 +54,9 @@ pub fn function(context: &Context, name: &str, args: &[Expr]) -> Result<Option<E
             ENCODINGS.iter().find(|(number, _)| *number == numbers[0]).map(|(_, name)| (*name).into())
         })?,
         ("pg_encoding_to_char", [_]) => lookup(name, args, |numbers| (numbers[0] == 6).then(|| "UTF8".into()))?,
-        ("pg_get_userbyid", [id]) => by_id(name, id, [(OWNER, USER.into())].into_iter())?,
+        ("pg_get_userbyid", [id]) => by_id(name, id, [(USER_ID, USER.into())].into_iter())?,
         ("pg_table_is_visible", [id]) => {
-            is_true(of_relations(id, &|object| is_visible(context, object).then(String::new))?)?
+            of_relations(id, &|object| is_visible(context, object).then(String::new))?.is_not_null()
         }
         // Permissions are not enforced.
         ("has_table_privilege" | "has_schema_privilege" | "has_database_privilege", [_, _] | [_, _, _]) => {
@@ -98,7 +98,7 @@ pub fn function(context: &Context, name: &str, args: &[Expr]) -> Result<Option<E
             Expr::literal(format!("{{{}}}", names.join(",")), SqlType::TEXT)
         }
         ("array_to_string", [array, separator]) => {
-            let elements = call("btrim", vec![array.clone().retyped(SqlType::TEXT), Expr::string("{}")])?;
+            let elements = sql::bind::array_elements(array.clone())?;
             call("replace", vec![elements, Expr::string(","), separator.clone()])?
         }
         ("pg_terminate_backend" | "pg_cancel_backend", [_]) => {
@@ -108,9 +108,10 @@ pub fn function(context: &Context, name: &str, args: &[Expr]) -> Result<Option<E
                 .clone()
                 .ok_or_else(|| error!(NotSupported, "{name} is only for the clients of a server"))?;
             let disconnect = name == "pg_terminate_backend";
-            is_true(lookup(name, args, move |pids| {
+            lookup(name, args, move |pids| {
                 i32::try_from(pids[0]).is_ok_and(|pid| backends.stop(pid, disconnect)).then(String::new)
-            })?)?
+            })?
+            .is_not_null()
         }
         _ => return Ok(None),
     }))

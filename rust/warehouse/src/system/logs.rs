@@ -9,7 +9,7 @@ use crate::DATABASE;
 use crate::history::{QueryRecord, ScanRecord, StepRecord};
 use crate::statement::Context;
 
-pub(super) const USER_ID: i64 = 100;
+pub(super) const USER_ID: u32 = 100;
 /// Scanning fewer rows is never worth an alert.
 const ALERT_SCANNED_ROWS: u64 = 10_000;
 const ALERT_MOVED_ROWS: u64 = 1_000_000;

@@ -6,13 +6,13 @@ use columnar::{Result, Value};
 use storage::Distribution;
 
 use super::catalog::{Facts, column_facts, is_unbound, relations, schemas};
+use super::logs::USER_ID;
 use super::types::{TYPES, type_id, type_modifier, type_size};
 use super::{Rows, View, row};
 use crate::catalog::{ColumnDefinition, Constraint, ConstraintKind, Id, Kind, Object, TEMPORARY_SCHEMA, quoted};
 use crate::statement::Context;
 use crate::{DATABASE, USER};
 
-pub(super) const OWNER: u32 = 100;
 const CATALOG_SCHEMA: Id = 11;
 const PG_CLASS: Id = 1259;
 const PG_NAMESPACE: Id = 2615;
@@ -57,7 +57,7 @@ pub(super) const VIEWS: &[View] = &[
         name: "pg_type",
         columns: "oid:int typname typlen:smallint typnamespace:int typowner:int typtype typnotnull:bool typbasetype:int typtypmod:int
                   typelem:int typrelid:int typcollation:int typarray:int typdelim",
-        rows: |_| Ok(TYPES.map(|(id, ty)| row![id, ty.internal_name(), i64::from(type_size(ty)), CATALOG_SCHEMA, OWNER, "b", false, 0, -1, 0, 0, 0, 0, ","]).into()),
+        rows: |_| Ok(TYPES.map(|(id, ty)| row![id, ty.internal_name(), i64::from(type_size(ty)), CATALOG_SCHEMA, USER_ID, "b", false, 0, -1, 0, 0, 0, 0, ","]).into()),
     },
     View {
         name: "pg_constraint",
@@ -86,12 +86,12 @@ pub(super) const VIEWS: &[View] = &[
     View {
         name: "pg_user",
         columns: "usename usesysid:int usecreatedb:bool usesuper:bool usecatupd:bool ?passwd ?valuntil:timestamp ?useconfig",
-        rows: |_| Ok(vec![row![USER, OWNER, false, true, false]]),
+        rows: |_| Ok(vec![row![USER, USER_ID, false, true, false]]),
     },
     View {
         name: "pg_database",
         columns: "oid:int datname datdba:int encoding:int datcollate datctype datistemplate:bool datallowconn:bool ?datacl",
-        rows: |_| Ok(vec![row![1, DATABASE, OWNER, 6, "C", "C", false, true]]),
+        rows: |_| Ok(vec![row![1, DATABASE, USER_ID, 6, "C", "C", false, true]]),
     },
     // A warehouse has no functions, rules, triggers, inheritance or collations of its own.
     View { name: "pg_proc", columns: "oid:int proname pronamespace:int proowner:int prorettype:int prosrc", rows: NOTHING },
@@ -177,14 +177,14 @@ fn indexes<'a>(context: &'a Context) -> impl Iterator<Item = Key<'a>> {
 }
 
 fn namespaces(context: &Context) -> Result<Rows> {
-    let temporary = (!context.transaction.temporary.is_empty()).then(|| row![TEMPORARY_SCHEMA, "pg_temp", OWNER]);
-    let own = schemas(context).map(|schema| row![schema.id, schema.name(), OWNER]);
-    Ok([row![CATALOG_SCHEMA, "pg_catalog", OWNER]].into_iter().chain(own).chain(temporary).collect())
+    let temporary = (!context.transaction.temporary.is_empty()).then(|| row![TEMPORARY_SCHEMA, "pg_temp", USER_ID]);
+    let own = schemas(context).map(|schema| row![schema.id, schema.name(), USER_ID]);
+    Ok([row![CATALOG_SCHEMA, "pg_catalog", USER_ID]].into_iter().chain(own).chain(temporary).collect())
 }
 
 fn classes(context: &Context) -> Result<Rows> {
     let rest = |object: &Object| {
-        row![if object.is_temporary() { "t" } else { "p" }, OWNER, 0, false, false, false, 0, 0, 0, 0]
+        row![if object.is_temporary() { "t" } else { "p" }, USER_ID, 0, false, false, false, 0, 0, 0, 0]
     };
     let (mut rows, keys) = (Vec::new(), keys(context).collect::<Vec<_>>());
     let linked: std::collections::HashSet<_> =
