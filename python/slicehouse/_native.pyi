@@ -2,6 +2,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias, final
 
 from slicehouse.aws import AwsAccess
+from slicehouse.fleet import Fleet
 from slicehouse.glue import GlueCatalog
 
 __version__: str
@@ -22,6 +23,7 @@ class Session:
         mounts: dict[str, str],
         aws: AwsAccess,
         glue: GlueCatalog | None = None,
+        fleet: Fleet | None = None,
         durable: bool = True,
     ) -> None: ...
     def execute(
@@ -75,3 +77,8 @@ class Outcome:
     def stats(self) -> dict[str, Any]: ...
     def rows(self, start: int, count: int) -> list[tuple[Any, ...]]: ...
     def __arrow_c_stream__(self, requested_schema: object | None = None) -> object: ...
+
+@final
+class Worker:
+    def __init__(self, aws: AwsAccess, memory_limit: int | None) -> None: ...
+    def run(self, job: bytes, fragment: bytes, watch: Callable[[str, int, int], object]) -> bytes: ...

@@ -315,10 +315,8 @@ def connect(
         autocommit: Have cursors commit each statement, as `Connection.sql` does.
         progress: Whether long statements show a bar in a terminal or a notebook; or a function to call
             instead, with the stage, the work done and the work in all (0 if unknown).
-        fleet: Not supported yet: a Dask client that runs external scans.
+        fleet: A `dask.distributed.Client`, on whose workers large scans then run.
     """
-    if fleet is not None:
-        raise errors.NotSupportedError("fleet= (scans on a Dask cluster) is not supported yet")
     options.flag("autocommit", autocommit)
     if not callable(progress):
         options.flag("progress", progress)
@@ -333,6 +331,7 @@ def connect(
         storage_options=storage_options,
         mounts=mounts,
         catalog=catalog,
+        fleet=fleet,
     )
     return Connection(session, folder, autocommit, progress)
 
@@ -348,6 +347,7 @@ def open_session(
     storage_options: Mapping[str, Any] | None,
     mounts: object,
     catalog: object,
+    fleet: object = None,
     durable: bool = True,
 ) -> Session:
     """Check the options of `connect`, and open the core's session. Only a durable one waits for the disk."""
@@ -359,6 +359,12 @@ def open_session(
         from slicehouse.glue import GlueCatalog
 
         glue = GlueCatalog(access)
+    cluster = None
+    if fleet is not None:
+        extras.require("distributed", "fleet=")
+        from slicehouse.fleet import Fleet
+
+        cluster = Fleet(fleet, storage_options)
     with _valid_unicode():
         return Session(
             folder,
@@ -370,6 +376,7 @@ def open_session(
             mounts=options.mounts(mounts),
             aws=access,
             glue=glue,
+            fleet=cluster,
             durable=durable,
         )
 

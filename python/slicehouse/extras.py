@@ -4,7 +4,7 @@ import importlib
 
 from slicehouse.errors import InterfaceError
 
-_EXTRAS = {"pandas": "pandas", "polars": "polars", "matplotlib": "plot"}
+_EXTRAS = {"pandas": "pandas", "polars": "polars", "matplotlib": "plot", "distributed": "dask"}
 
 
 def require(package: str, feature: str) -> None:

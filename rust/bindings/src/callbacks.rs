@@ -12,11 +12,11 @@ use warehouse::{CloudAccess, Credentials, Glue};
 
 use crate::errors::{from_python, to_python};
 
-/// `slicehouse.aws.AwsAccess`, or `slicehouse.glue.GlueCatalog`.
+/// `slicehouse.aws.AwsAccess`, `slicehouse.glue.GlueCatalog`, or an object of `slicehouse.fleet`.
 pub struct Service(pub Py<PyAny>);
 
 impl Service {
-    fn ask<T>(&self, method: &str, arguments: impl for<'py> PyCallArgs<'py>) -> Result<T>
+    pub fn ask<T>(&self, method: &str, arguments: impl for<'py> PyCallArgs<'py>) -> Result<T>
     where
         T: for<'a, 'py> FromPyObject<'a, 'py, Error = PyErr>,
     {

@@ -2,6 +2,7 @@
 
 mod callbacks;
 mod errors;
+mod fleet;
 mod outcome;
 mod rows;
 mod session;
@@ -26,5 +27,6 @@ fn _native(module: &Bound<PyModule>) -> PyResult<()> {
     module.add_class::<session::Session>()?;
     module.add_class::<session::Stream>()?;
     module.add_class::<session::Server>()?;
+    module.add_class::<fleet::Worker>()?;
     module.add_class::<outcome::Outcome>()
 }

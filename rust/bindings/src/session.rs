@@ -27,7 +27,7 @@ pub struct Session(warehouse::Session, Options);
 #[pymethods]
 impl Session {
     #[new]
-    #[pyo3(signature = (path, *, nodes, slices_per_node, threads, memory_limit, read_only, mounts, aws, glue = None, durable = true))]
+    #[pyo3(signature = (path, *, nodes, slices_per_node, threads, memory_limit, read_only, mounts, aws, glue = None, fleet = None, durable = true))]
     #[expect(clippy::too_many_arguments, reason = "they are Python's keyword arguments")]
     fn new(
         py: Python,
@@ -40,6 +40,7 @@ impl Session {
         mounts: HashMap<String, PathBuf>,
         aws: Py<PyAny>,
         glue: Option<Py<PyAny>>,
+        fleet: Option<Py<PyAny>>,
         durable: bool,
     ) -> PyResult<Self> {
         let options = Options {
@@ -52,6 +53,7 @@ impl Session {
             mounts: mounts.into_iter().collect(),
             cloud: Arc::new(Service(aws)),
             glue: glue.map(|glue| Arc::new(Service(glue)) as _),
+            cluster: fleet.map(|fleet| Arc::new(Service(fleet)) as _),
             durable,
             folders: None,
             backend: None,

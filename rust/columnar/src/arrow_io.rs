@@ -235,7 +235,7 @@ fn layout_type(layout: Layout) -> DataType {
 }
 
 /// The array as [`layout_type`], without a copy.
-fn to_layout(array: &Array) -> ArrayRef {
+pub(crate) fn to_layout(array: &Array) -> ArrayRef {
     let nulls = array.nulls.clone();
     match &array.values {
         Values::Int(values) => Arc::new(Int64Array::new(values.clone(), nulls)),
@@ -248,7 +248,7 @@ fn to_layout(array: &Array) -> ArrayRef {
 }
 
 /// The inverse of [`to_layout`]. Panics for any other type.
-fn from_layout(array: &dyn arrow::array::Array) -> Array {
+pub(crate) fn from_layout(array: &dyn arrow::array::Array) -> Array {
     let values = match array.data_type() {
         DataType::Int64 => Values::Int(array.as_primitive::<Int64Type>().values().clone()),
         DataType::Float64 => Values::Float(array.as_primitive::<Float64Type>().values().clone()),

@@ -1,9 +1,10 @@
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// The classes of PEP 249.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum ErrorKind {
     /// The statement is wrong: bad syntax, an unknown name, mismatched types.
     Programming,
@@ -20,7 +21,7 @@ pub enum ErrorKind {
 }
 
 /// Why a value does not fit its type, where a reader of files may be told to forgive that.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Misfit {
     TooLong,
     NotUtf8,
@@ -28,10 +29,10 @@ pub enum Misfit {
 }
 
 /// Boxed, so that a `Result` in a per-row loop stays in registers.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Error(Box<Details>);
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Details {
     kind: ErrorKind,
     message: String,

@@ -7,6 +7,7 @@ mod error;
 pub mod hash;
 mod interner;
 pub mod moments;
+pub mod packed;
 mod process;
 pub mod select;
 mod shape;

@@ -5,13 +5,14 @@
 //! tie are sorted again by the next bits.
 
 use arrow::buffer::ScalarBuffer;
+use serde::{Deserialize, Serialize};
 
 use crate::bitpack::width_of;
 use crate::select::min_max;
 use crate::task::{Task, checkpoint};
 use crate::{Array, Interner, Result, Strings, Values, Workers, float_order};
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Direction {
     pub descending: bool,
     pub nulls_first: bool,

@@ -16,6 +16,11 @@ pub trait Table: Debug + Send + Sync {
         None
     }
 
+    /// A file of a hot table. A worker that finds it sees the warehouse's folder.
+    fn landmark(&self) -> Option<std::path::PathBuf> {
+        None
+    }
+
     fn fields(&self) -> &[Field];
 
     /// How many leading fields `*` stands for; the rest are pseudo-columns.
@@ -252,7 +257,27 @@ pub trait Source: Send + Sync {
         0
     }
 
+    /// What is left after pruning, as tables that another process can open. None if its rows cannot be read there.
+    fn shares(&self, _cut: Cut) -> Result<Vec<Share>> {
+        Ok(Vec::new())
+    }
+
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()>;
+}
+
+/// How files are cut into shares. A hot table has one for each slice.
+#[derive(Clone, Copy)]
+pub enum Cut {
+    /// In order, into about so many bytes each.
+    Bytes(u64),
+    Partitions,
+}
+
+/// A part of a table, for a worker of the fleet.
+pub struct Share {
+    /// About how many bytes of it the scan reads.
+    pub bytes: u64,
+    pub table: Vec<u8>,
 }
 
 /// Where rows came from. A source's rows are in the order of their origins.
@@ -294,6 +319,23 @@ impl Block for Batch {
 
     fn column(&mut self, column: usize, selection: Option<&[u32]>) -> Result<Vector> {
         Ok(self.columns[column].clone().select(selection))
+    }
+}
+
+/// Rows that belong elsewhere than their morsel says.
+pub struct Displaced<F>(pub Batch, pub F);
+
+impl<F: Fn(Origin) -> Origin> Block for Displaced<F> {
+    fn rows(&self) -> usize {
+        self.0.rows
+    }
+
+    fn origin(&self, of_morsel: Origin) -> Origin {
+        self.1(of_morsel)
+    }
+
+    fn column(&mut self, column: usize, selection: Option<&[u32]>) -> Result<Vector> {
+        self.0.column(column, selection)
     }
 }
 

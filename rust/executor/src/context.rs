@@ -1,15 +1,16 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use columnar::source::{Counter, Origin};
+use columnar::source::{Counter, Origin, Source};
 use columnar::{Batch, Result, Workers};
 use expr::{Column, ValueSet};
 use parking_lot::Mutex;
 use plan::Plan;
 
 use crate::collect::Overflow;
+use crate::fleet::Fleet;
 use crate::memory::{Budget, Reservation};
-use crate::pipeline::Sink;
+use crate::pipeline::{Pipeline, Sink};
 use crate::scan::TopBound;
 use crate::spill::Spool;
 use crate::{Memory, ScanReport, StepReport};
@@ -17,14 +18,20 @@ use crate::{Memory, ScanReport, StepReport};
 /// The rows of a plan that several others read.
 #[derive(Clone)]
 pub(crate) enum Shared {
-    InMemory { batches: Vec<Batch>, _held: Arc<Reservation> },
+    InMemory {
+        batches: Vec<Batch>,
+        _held: Arc<Reservation>,
+    },
     OnDisk(Spool),
+    /// From the fleet. They can be read once.
+    Arriving(Arc<dyn Source>),
 }
 
 pub struct Limits<'a> {
     pub memory: Memory,
     /// Is asked before each external scan, with the bytes that the statement will then have scanned at most.
     pub admit_scan: &'a (dyn Fn(u64) -> Result<()> + Sync),
+    pub fleet: Option<&'a dyn Fleet>,
 }
 
 /// The state of one statement.
@@ -33,12 +40,15 @@ pub struct Executor<'a> {
     pub(crate) budget: Arc<Budget>,
     pub(crate) admit_scan: &'a (dyn Fn(u64) -> Result<()> + Sync),
     pub(crate) admitted_bytes: Counter,
+    pub(crate) fleet: Option<&'a dyn Fleet>,
 
     pub(crate) join_keys: Mutex<HashMap<u64, Arc<ValueSet>>>,
     pub(crate) top_bounds: Mutex<HashMap<Column, Arc<TopBound>>>,
     /// By the address of the shared plan.
     pub(crate) shared: Mutex<HashMap<usize, Shared>>,
     pub(crate) work_tables: Mutex<HashMap<u64, Vec<Batch>>>,
+    /// By the address of a node: rows that are to be taken in place of running it, and their columns.
+    pub(crate) prepared: Mutex<HashMap<usize, (Shared, Vec<Column>)>>,
     /// By the address of the plan's node.
     scans: Mutex<HashMap<usize, Arc<ScanReport>>>,
     steps: Mutex<HashMap<usize, Arc<Mutex<StepReport>>>>,
@@ -50,10 +60,22 @@ pub(crate) fn address(plan: &Plan) -> usize {
 
 impl<'a> Executor<'a> {
     pub fn new(workers: Workers, limits: Limits<'a>) -> Self {
-        let (join_keys, top_bounds, shared, work_tables, scans, steps) = Default::default();
-        let (budget, admit_scan, admitted_bytes) =
-            (limits.memory.for_statement(), limits.admit_scan, Counter::default());
-        Self { workers, budget, admit_scan, admitted_bytes, join_keys, top_bounds, shared, work_tables, scans, steps }
+        let (admitted_bytes, join_keys, top_bounds, shared, work_tables, prepared, scans, steps) = Default::default();
+        let Limits { memory, admit_scan, fleet } = limits;
+        Self {
+            workers,
+            budget: memory.for_statement(),
+            admit_scan,
+            admitted_bytes,
+            fleet,
+            join_keys,
+            top_bounds,
+            shared,
+            work_tables,
+            prepared,
+            scans,
+            steps,
+        }
     }
 
     /// The plan's rows in order, each batch passed through `convert` by the thread that made it.
@@ -89,6 +111,14 @@ impl<'a> Executor<'a> {
         columns: &[Column],
         consume: &mut (dyn FnMut(Batch) -> Result<bool> + Send),
     ) -> Result<()> {
+        self.run_in_order(self.open(plan, columns)?, consume)
+    }
+
+    pub(crate) fn run_in_order(
+        &self,
+        rows: Pipeline,
+        consume: &mut (dyn FnMut(Batch) -> Result<bool> + Send),
+    ) -> Result<()> {
         struct Forward<'a>(&'a mut (dyn FnMut(Batch) -> Result<bool> + Send), bool);
         impl Sink for Forward<'_> {
             fn push(&mut self, batch: Batch, _: Origin) -> Result<bool> {
@@ -101,7 +131,7 @@ impl<'a> Executor<'a> {
             }
         }
         let mut sink = Forward(consume, true);
-        for leg in &self.open(plan, columns)?.legs {
+        for leg in &rows.legs {
             leg.begin_stage();
             self.run_leg(0, leg, 0..leg.source.morsels(), vec![&mut sink])?;
         }
@@ -129,10 +159,7 @@ impl<'a> Executor<'a> {
     pub fn scan_report(&self, plan: &Plan) -> Option<Arc<ScanReport>> {
         let bottom = plan.leftmost();
         let plan::Node::Scan(scan) = &bottom.node else { return None };
-        let (source, rows, partitions, shipped_rows, shipped_bytes) = Default::default();
-        let report = || {
-            Arc::new(ScanReport { table: scan.table.clone(), source, rows, partitions, shipped_rows, shipped_bytes })
-        };
+        let report = || Arc::new(ScanReport::new(scan.table.clone()));
         Some(self.scans.lock().entry(address(bottom)).or_insert_with(report).clone())
     }
 }

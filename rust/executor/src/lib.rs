@@ -6,6 +6,7 @@
 mod aggregate;
 mod collect;
 mod context;
+pub mod fleet;
 mod join;
 mod keys;
 mod memory;
@@ -20,4 +21,4 @@ mod window;
 
 pub use context::{Executor, Limits};
 pub use memory::Memory;
-pub use profile::{ScanReport, ScanRows, SliceRows, StepReport};
+pub use profile::{ScanReport, ScanRows, SliceRows, StepReport, WorkerReport};

@@ -11,6 +11,7 @@ use crate::collect::Overflow;
 use crate::context::{Shared, address};
 use crate::pipeline::Pipeline;
 use crate::profile::CountRows;
+use crate::scan::BlockReader;
 use crate::spill::Spool;
 use crate::steps::{Filter, Projection, Unnest, Watch, columns_read, positions};
 
@@ -38,8 +39,12 @@ impl Executor<'_> {
         if distinct.len() < wanted.len() {
             return self.computed(plan, &wanted.iter().map(Column::expr).collect::<Vec<_>>());
         }
+        let prepared = self.prepared.lock().remove(&address(plan));
+        if let Some((rows, columns)) = prepared {
+            return self.read_shared(rows, &columns, wanted);
+        }
         let counter = CountRows::new(self.start_step(plan));
-        Ok(self.operator(plan, wanted)?.then(counter))
+        Ok(self.on_fleet(plan, wanted)?.map_or_else(|| self.operator(plan, wanted), Ok)?.then(counter))
     }
 
     /// The values of some expressions over a plan's rows.
@@ -61,7 +66,16 @@ impl Executor<'_> {
         ))
     }
 
-    fn share(&self, plan: &Plan) -> Result<Shared> {
+    fn read_shared(&self, rows: Shared, columns: &[Column], wanted: &[Column]) -> Result<Pipeline> {
+        let source = match rows {
+            Shared::InMemory { batches, .. } => return self.replay(&batches, columns, wanted),
+            Shared::OnDisk(spool) => Arc::new(spool),
+            Shared::Arriving(source) => source,
+        };
+        picked(Pipeline::new(source, BlockReader::unfiltered(columns.len())), columns, wanted)
+    }
+
+    pub(crate) fn share(&self, plan: &Plan) -> Result<Shared> {
         let (columns, spool) = (plan.columns(), Spool::new(&self.budget));
         let Some((kept, held)) =
             self.gather(self.open(plan, &columns)?, &columns, &Ok, Overflow::Spill(&|kept| spool.add(kept)))?
@@ -72,7 +86,7 @@ impl Executor<'_> {
         Ok(Shared::InMemory { batches: kept.into_iter().map(|(_, batch)| batch).collect(), _held: Arc::new(held) })
     }
 
-    fn operator(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
+    pub(crate) fn operator(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
         let in_memory = |columns: &[Column], batches: Vec<Batch>| self.replay(&batches, columns, wanted);
         match &plan.node {
             Node::Scan(scan) => self.scan(plan, scan, wanted),
@@ -153,11 +167,7 @@ impl Executor<'_> {
                 let known = self.shared.lock().get(&address(shared)).cloned();
                 let rows = known.map_or_else(|| self.share(shared), Ok)?;
                 self.shared.lock().insert(address(shared), rows.clone());
-                let (columns, wanted) = (shared.columns(), sources(mapping, 0, wanted)?);
-                match rows {
-                    Shared::InMemory { batches, .. } => self.replay(&batches, &columns, &wanted),
-                    Shared::OnDisk(spool) => picked(Pipeline::of_source(spool, columns.len()), &columns, &wanted),
-                }
+                self.read_shared(rows, &shared.columns(), &sources(mapping, 0, wanted)?)
             }
             Node::Ship => self.ship(plan, wanted),
         }

@@ -7,7 +7,9 @@ use std::time::Instant;
 use columnar::source::{Counter, ScanCounters, Table};
 use columnar::{Batch, Result};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
+use crate::fleet::FleetSize;
 use crate::pipeline::{Emit, Step};
 
 /// Rows by slice.
@@ -25,6 +27,11 @@ impl StepReport {
     pub(crate) fn starting_now() -> Self {
         let now = Instant::now();
         Self { rows: SliceRows::new(), started: now, ended: now }
+    }
+
+    pub(crate) fn add(&mut self, rows: &SliceRows, ended: Instant) {
+        rows.iter().for_each(|(&slice, rows)| *self.rows.entry(slice).or_default() += rows);
+        self.ended = self.ended.max(ended);
     }
 
     pub fn total_rows(&self) -> u64 {
@@ -62,13 +69,11 @@ impl Step for CountRows {
 
 impl Drop for CountRows {
     fn drop(&mut self) {
-        let mut shared = self.shared.lock();
-        self.own.rows.iter().for_each(|(&slice, rows)| *shared.rows.entry(slice).or_default() += rows);
-        shared.ended = shared.ended.max(self.own.ended);
+        self.shared.lock().add(&self.own.rows, self.own.ended);
     }
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct ScanRows {
     pub blocks: u64,
     /// Rows of the blocks that were read, then those of them not deleted, then those that passed the filters.
@@ -98,4 +103,33 @@ pub struct ScanReport {
     /// What left the spectrum layer.
     pub shipped_rows: Counter,
     pub shipped_bytes: Counter,
+    pub fleet: std::sync::OnceLock<FleetSize>,
+    /// By the worker's address.
+    pub workers: Mutex<BTreeMap<String, WorkerReport>>,
+}
+
+impl ScanReport {
+    pub(crate) fn new(table: Arc<dyn Table>) -> Self {
+        let (source, rows, partitions, shipped_rows, shipped_bytes, fleet, workers) = Default::default();
+        Self { table, source, rows, partitions, shipped_rows, shipped_bytes, fleet, workers }
+    }
+
+    pub(crate) fn add_rows(&self, slice: usize, more: &ScanRows) {
+        let mut rows = self.rows.lock();
+        let total = rows.entry(slice).or_default();
+        *total = total.plus(more);
+    }
+}
+
+/// One worker's part in a scan.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct WorkerReport {
+    pub fragments: u64,
+    pub retries: u64,
+    pub files: u64,
+    pub splits: u64,
+    pub scanned_rows: u64,
+    pub scanned_bytes: u64,
+    pub shipped_rows: u64,
+    pub shipped_bytes: u64,
 }

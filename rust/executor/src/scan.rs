@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use columnar::select::gather;
-use columnar::source::{Block, Pruner, ScanRequest, Zone};
+use columnar::source::{Block, Pruner, ScanCounters, ScanRequest, Source, Zone};
 use columnar::{Batch, Result, Vector};
 use expr::{Column, Evaluator, Expr, Op, ZonePruner};
 use parking_lot::RwLock;
@@ -145,9 +145,7 @@ impl BlockReader {
 
     pub fn report(&mut self, slice: usize) {
         if let Some(report) = &self.report {
-            let mut rows = report.rows.lock();
-            let total = rows.entry(slice).or_default();
-            *total = total.plus(&std::mem::take(&mut self.counts));
+            report.add_rows(slice, &std::mem::take(&mut self.counts));
         }
     }
 }
@@ -183,17 +181,31 @@ impl Pruner for ScanPruner {
 
 impl Executor<'_> {
     pub(crate) fn scan(&self, plan: &Plan, scan: &Scan, wanted: &[Column]) -> Result<Pipeline> {
-        let pipeline = self.plan_scan(plan, scan, wanted)?;
-        self.admitted_bytes.add(pipeline.legs[0].source.expected_input().1 as usize);
-        (self.admit_scan)(self.admitted_bytes.get()).map(|()| pipeline)
+        let counters = self.scan_report(plan).expect("the plan is a scan").source.clone();
+        let pipeline = self.plan_scan(plan, scan, wanted, counters)?;
+        self.admit(pipeline.legs[0].source.expected_input().1).map(|()| pipeline)
+    }
+
+    pub(crate) fn admit(&self, bytes: u64) -> Result<()> {
+        self.admitted_bytes.add(bytes as usize);
+        (self.admit_scan)(self.admitted_bytes.get())
     }
 
     /// The files that a scan would read, and at most how many of their bytes, without what joins will rule out.
     pub fn expected_input(&self, plan: &Plan, scan: &Scan) -> Result<(usize, u64)> {
-        Ok(self.plan_scan(plan, scan, &plan.columns())?.legs[0].source.expected_input())
+        Ok(self.pruned_source(plan, scan, Arc::default())?.expected_input())
     }
 
-    fn plan_scan(&self, plan: &Plan, scan: &Scan, wanted: &[Column]) -> Result<Pipeline> {
+    pub(crate) fn pruned_source(
+        &self,
+        plan: &Plan,
+        scan: &Scan,
+        counters: Arc<ScanCounters>,
+    ) -> Result<Arc<dyn Source>> {
+        Ok(self.plan_scan(plan, scan, &plan.columns(), counters)?.legs.remove(0).source)
+    }
+
+    fn plan_scan(&self, plan: &Plan, scan: &Scan, wanted: &[Column], counters: Arc<ScanCounters>) -> Result<Pipeline> {
         let resolved = |filter: &Expr| match filter.op {
             Op::JoinKeys(slot) => {
                 self.join_keys.lock().get(&slot).map(|keys| (Expr { op: Op::In(keys.clone()), ..filter.clone() }, true))
@@ -257,7 +269,7 @@ impl Executor<'_> {
             columns: stored,
             pruner,
             threads: self.workers.threads(),
-            counters: report.source.clone(),
+            counters,
         })?;
         let reader = BlockReader {
             filters,

@@ -73,9 +73,7 @@ fn scanned_column(plan: &Plan, key: &Expr) -> Option<Expr> {
         Node::Scan(_) => plan.columns().contains(column).then(|| key.clone()),
         Node::Filter(_) => scanned_column(&plan.inputs[0], key),
         Node::Project(definitions) => scanned_column(&plan.inputs[0], &key.clone().substitute(definitions)),
-        Node::Join(join) if join.kind.yields_left() && !join.kind.keeps_unmatched_right() => {
-            scanned_column(&plan.inputs[0], key)
-        }
+        Node::Join(join) if join.kind.streams_left() => scanned_column(&plan.inputs[0], key),
         _ => None,
     }
 }

@@ -8,9 +8,10 @@ use crate::calendar::{self, MICROS_PER_DAY};
 use crate::cast::{CastMode, cast};
 use crate::decimal::{self, out_of_range, power_of_ten};
 use crate::function::{Call, Row, any_null, map_exact, map_numbers};
+use crate::recipe::Binder;
 use crate::{Expr, library};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Operator {
     Add,
     Subtract,
@@ -20,6 +21,7 @@ pub enum Operator {
 }
 
 use Operator::*;
+use serde::{Deserialize, Serialize};
 
 impl Operator {
     fn symbol(self) -> &'static str {
@@ -44,7 +46,7 @@ pub fn arithmetic(left: Expr, operator: Operator, right: Expr) -> Result<Expr> {
     }
     let (left, right) = (typed_operand(left.clone(), operator, &right)?, typed_operand(right, operator, &left)?);
     let (a, b) = (left.ty, right.ty);
-    let call = Call::new(operator.symbol(), vec![left, right]);
+    let call = Call::new(operator.symbol(), Binder::Arithmetic(operator), vec![left, right]);
     match (a.digits(), b.digits()) {
         (Some(first), Some(second)) if a.is_integer() && b.is_integer() => {
             Ok(exact(call, operator, if first > second { a } else { b }))
@@ -88,7 +90,7 @@ pub fn negate(operand: Expr) -> Result<Expr> {
     let operand =
         if operand.ty.is_text() { typed_operand(operand, Subtract, &Expr::null(SqlType::Integer))? } else { operand };
     let ty = operand.ty;
-    let call = Call::new("-", vec![operand]);
+    let call = Call::new("-", Binder::Negate, vec![operand]);
     match ty {
         _ if ty.is_float() => Ok(call.floats(ty, |row| Ok(-row.float(0)))),
         _ if ty.is_numeric() || ty == SqlType::Interval => Ok(call.exacts(ty, |row| Ok(row.exact(0).checked_neg()))),
@@ -145,7 +147,7 @@ pub fn average(sum: Expr, count: Expr, ty: SqlType) -> Result<Expr> {
     if ty.is_float() {
         return arithmetic(sum, Divide, count);
     }
-    let call = Call::new("/", vec![sum, count]).never_fails();
+    let call = Call::new("/", Binder::Average(ty), vec![sum, count]).never_fails();
     Ok(call.exacts(ty, |row| Ok(row.exact(0).checked_div(row.exact(1)))))
 }
 

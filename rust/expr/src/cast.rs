@@ -3,15 +3,17 @@
 use columnar::arrow_io::{hex, unhex};
 use columnar::select::min_max;
 use columnar::{Array, Batch, Layout, Misfit, Result, SqlType, Strings, Value, Vector, bail, error, trim_blanks};
+use serde::{Deserialize, Serialize};
 
 use crate::calendar::{MICROS_PER_DAY, checked_timestamp, split};
 use crate::decimal::{self, out_of_range, power_of_ten};
 use crate::function::{Call, Row, map_exact};
+use crate::recipe::Binder;
 use crate::text::{self, format};
 use crate::zone::TimeZoneRule;
 use crate::{Column, Comparison, Evaluator, Expr};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum CastMode {
     /// Text that is too long is cut.
     Explicit,
@@ -64,8 +66,8 @@ pub fn cast(expr: Expr, to: SqlType, mode: CastMode) -> Result<Expr> {
         return Ok(Expr::null(to));
     }
     let caseless = expr.caseless && to.is_text();
-    let converted =
-        convert(Call::new(if mode == CastMode::Explicit { "cast" } else { "assign" }, vec![expr]), to, mode)?;
+    let name = if mode == CastMode::Explicit { "cast" } else { "assign" };
+    let converted = convert(Call::new(name, Binder::Cast(to, mode), vec![expr]), to, mode)?;
     if from == SqlType::Unknown && !to.is_text() && converted.columns().is_empty() {
         // A literal that cannot be read is an error even where no row reaches it.
         converted.evaluate_constant()?;
@@ -77,7 +79,7 @@ pub fn cast(expr: Expr, to: SqlType, mode: CastMode) -> Result<Expr> {
 pub fn try_cast(expr: Expr, to: SqlType) -> Result<Expr> {
     let input = Column::for_expr("", &expr);
     let evaluator = Evaluator::new(&cast(input.expr(), to, CastMode::Explicit)?, &[input])?;
-    Ok(Call::new("try_cast", vec![expr]).never_fails().kernel(to, move |args, rows| {
+    Ok(Call::new("try_cast", Binder::TryCast(to), vec![expr]).never_fails().kernel(to, move |args, rows| {
         let (mut evaluator, batch) = (evaluator.clone(), Batch { columns: args.to_vec(), rows });
         if let Ok(values) = evaluator.evaluate(&batch) {
             return Ok(values.flat());
@@ -116,7 +118,7 @@ pub fn cast_exactly(expr: Expr, to: SqlType) -> Result<Expr> {
         return Ok(converted);
     }
     let survives = cast(converted.clone(), from, CastMode::Assign)?.compare(Comparison::Same, expr.clone());
-    Ok(Call::new("load", vec![converted, survives, expr]).kernel(to, move |args, _| {
+    Ok(Call::new("load", Binder::Local, vec![converted, survives, expr]).kernel(to, move |args, _| {
         match args[1].flat().ints().iter().position(|&survives| survives == 0) {
             None => Ok(args[0].flat()),
             Some(row) => {
@@ -134,7 +136,9 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
     let unchanged = |mut call: Call| call.args.remove(0).retyped(to);
     let via = |mut call: Call, step: SqlType| cast(cast(call.args.remove(0), step, mode)?, to, mode);
     Ok(match (from, to) {
-        (Varbyte(_), Varbyte(length)) => call.substrings(move |row| fit(row.text(0), length * 2, to, mode)).retyped(to),
+        (Varbyte(_), Varbyte(length)) => {
+            call.texts(to, move |row, out| fit(row.text(0), length * 2, to, mode).map(|digits| out.push_str(digits)))
+        }
         (Varbyte(_), _) if to.is_text() => {
             let text = call.texts(SqlType::TEXT, |row, out| {
                 let bytes = unhex(row.text(0)).unwrap_or_default();

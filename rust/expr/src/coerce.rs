@@ -6,6 +6,7 @@ use columnar::{Array, Batch, Result, SqlType, Value, bail, error};
 
 use crate::cast::{CastMode, DECIMAL_FROM_TEXT, cast, resolve_unknown, to_varchar, varchar_for};
 use crate::function::Call;
+use crate::recipe::Binder;
 use crate::{Column, Comparison, Evaluator, Expr, Op, ValueSet, library};
 
 /// The type of a set operation, CASE or COALESCE over values of two types.
@@ -132,15 +133,19 @@ pub fn comparable(left: Expr, right: Expr) -> Result<(Expr, Expr)> {
         Some((precision, scale))
             if ty.digits().is_some() && precision - scale + ty.scale() > SqlType::MAX_PRECISION =>
         {
-            let factor = crate::decimal::power_of_ten(ty.scale() - scale);
-            let scaled = move |args: &[_], rows| {
-                crate::function::map_numbers(args, rows, |row| Ok(Some(row.exact(0).saturating_mul(factor))))
-            };
-            Ok(Call::new("rescale", vec![side]).never_fails().kernel(ty, scaled))
+            Ok(saturate(side, ty))
         }
         _ => cast(side, ty, CastMode::Assign),
     };
     Ok((convert(left)?, convert(right)?))
+}
+
+/// An exact number at a larger scale, or else the nearest that 128 bits hold.
+pub(crate) fn saturate(number: Expr, ty: SqlType) -> Expr {
+    let factor = crate::decimal::power_of_ten(ty.scale() - number.ty.scale());
+    Call::new("rescale", Binder::Saturate(ty), vec![number]).never_fails().kernel(ty, move |args, rows| {
+        crate::function::map_numbers(args, rows, |row| Ok(Some(row.exact(0).saturating_mul(factor))))
+    })
 }
 
 /// `x > 1.5` as `x >= 2`, for a literal that lies between two values of the operand's type.
@@ -191,14 +196,16 @@ pub fn reusing(operand: Expr, build: impl FnOnce(Expr) -> Result<Expr>) -> Resul
     let mut columns = vec![Column::for_expr("value", &operand)];
     let body = build(columns[0].expr())?;
     body.collect_columns(&mut columns);
-    let (evaluator, args) = (
-        Evaluator::new(&body, &columns)?,
-        [operand].into_iter().chain(columns[1..].iter().map(Column::expr)).collect(),
-    );
-    let call = Call::new("with", args).volatile().skips_nulls();
-    Ok(call.kernel(body.ty, move |args, rows| {
-        Ok(evaluator.clone().evaluate(&Batch { columns: args.to_vec(), rows })?.flat())
-    }))
+    let args = [operand].into_iter().chain(columns[1..].iter().map(Column::expr)).collect();
+    apply(body, columns, args)
+}
+
+/// `body`, with the values of `args` for its `columns`.
+pub(crate) fn apply(body: Expr, columns: Vec<Column>, args: Vec<Expr>) -> Result<Expr> {
+    let (evaluator, ty) = (Evaluator::new(&body, &columns)?, body.ty);
+    let call = Call::new("with", Binder::Apply(body.into(), columns), args).volatile().skips_nulls();
+    Ok(call
+        .kernel(ty, move |args, rows| Ok(evaluator.clone().evaluate(&Batch { columns: args.to_vec(), rows })?.flat())))
 }
 
 pub fn in_list(operand: Expr, list: Vec<Expr>) -> Result<Expr> {

@@ -3,21 +3,29 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use columnar::{Batch, Field, Result, SqlType, Value};
+use serde::{Deserialize, Serialize};
 
 use crate::{Evaluator, Function, ValueSet};
 
 /// A column of a plan. Its identity is its id, so names never clash; the name is for people.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Column {
+    #[serde(deserialize_with = "adopt_id")]
     id: u64,
     pub name: Arc<str>,
     pub ty: SqlType,
     pub caseless: bool,
 }
 
+static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+
+/// Keeps new columns apart from one that another process made.
+fn adopt_id<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    u64::deserialize(deserializer).inspect(|id| _ = NEXT_ID.fetch_max(id + 1, Ordering::Relaxed))
+}
+
 impl Column {
     pub fn new(name: &str, ty: SqlType) -> Self {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), name: name.into(), ty, caseless: false }
     }
 
@@ -58,7 +66,7 @@ impl Hash for Column {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Comparison {
     Eq,
     NotEq,
@@ -95,7 +103,7 @@ impl Comparison {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Op {
     Column(Column),
     Literal(Value),
@@ -117,7 +125,7 @@ pub enum Op {
 }
 
 /// Casts that change no bits, such as INTEGER to BIGINT, change only `ty`.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Expr {
     pub op: Op,
     pub args: Vec<Expr>,
@@ -309,7 +317,7 @@ impl Expr {
     }
 
     pub fn is_volatile(&self) -> bool {
-        self.exists(&mut |expr| matches!(&expr.op, Op::Call(function) if function.volatile))
+        self.exists(&mut |expr| matches!(&expr.op, Op::Call(function) if function.instance.is_some()))
     }
 
     /// Whether some row could make it raise an error, so that it must not run ahead of what guards it.

@@ -8,6 +8,7 @@ use columnar::{Array, Layout, Result, SqlType, StringsBuilder, Vector, bail, err
 
 use crate::cast::{CastMode, cast};
 use crate::decimal::out_of_range;
+use crate::recipe::{Binder, Recipe};
 use crate::{Expr, Op};
 
 /// Takes flat or constant arguments and the number of rows.
@@ -20,7 +21,9 @@ pub struct Function {
     name: Arc<str>,
     returns: SqlType,
     pub(crate) kernel: Arc<Kernel>,
-    pub(crate) volatile: bool,
+    pub(crate) recipe: Arc<Recipe>,
+    /// For a volatile call, what tells it from others.
+    pub(crate) instance: Option<u64>,
     pub(crate) may_fail: bool,
     /// Whether any NULL argument makes it NULL.
     pub(crate) strict: bool,
@@ -34,11 +37,16 @@ impl Function {
 
 impl PartialEq for Function {
     fn eq(&self, other: &Self) -> bool {
-        self.name == other.name
-            && self.returns == other.returns
-            && (!self.volatile || Arc::ptr_eq(&self.kernel, &other.kernel))
+        self.name == other.name && self.returns == other.returns && self.instance == other.instance
     }
 }
+
+columnar::packed_as!(
+    Function,
+    (Arc<Recipe>, Option<u64>),
+    |function| (function.recipe.clone(), function.instance),
+    |(recipe, instance)| Ok(Function { instance, ..recipe.follow()? })
+);
 
 impl fmt::Debug for Function {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -192,14 +200,16 @@ fn map_texts(args: &[Vector], rows: usize, write: &dyn Fn(&Row, &mut String) -> 
 pub(crate) struct Call {
     pub name: Arc<str>,
     pub args: Vec<Expr>,
+    recipe: Arc<Recipe>,
     volatile: bool,
     may_fail: bool,
     strict: bool,
 }
 
 impl Call {
-    pub fn new(name: &str, args: Vec<Expr>) -> Self {
-        Self { name: name.into(), args, volatile: false, may_fail: true, strict: true }
+    pub fn new(name: &str, binder: Binder, args: Vec<Expr>) -> Self {
+        let recipe = Arc::new(Recipe::new(binder, &args));
+        Self { name: name.into(), args, recipe, volatile: false, may_fail: true, strict: true }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -273,7 +283,8 @@ impl Call {
             name: self.name,
             returns,
             kernel,
-            volatile: self.volatile,
+            recipe: self.recipe,
+            instance: self.volatile.then(rand::random),
             may_fail: self.may_fail,
             strict: self.strict,
         };

@@ -13,6 +13,7 @@ mod function;
 pub mod library;
 pub mod nested;
 mod prune;
+mod recipe;
 pub mod text;
 mod value_set;
 pub mod zone;

@@ -9,6 +9,7 @@ use jiter::{Jiter, JiterError, Peek};
 use crate::Expr;
 use crate::cast::{CastMode, cast};
 use crate::function::Call;
+use crate::recipe::Binder;
 use crate::text::excerpt;
 use crate::text::format::Writer;
 
@@ -156,7 +157,7 @@ pub fn member(json: Expr, path: &[String], field: &Field) -> Result<Expr> {
         }
         json.peek().and_then(|peek| write_scalar(&mut json, peek, out))
     };
-    let text = Call::new(&format!("member {}", path.join(".")), vec![json])
+    let text = Call::new(&format!("member {}", path.join(".")), Binder::Member(path.into()), vec![json])
         .texts(SqlType::TEXT, move |row, out| find(row.text(0), out).map_err(invalid(row.text(0))));
     match field.ty {
         SqlType::Varbyte(_) => crate::library::call("from_hex", vec![text]),

@@ -2,7 +2,7 @@ use std::borrow::Cow;
 
 use columnar::select::{min_max, positions, rows_where};
 use columnar::source::Zone;
-use columnar::{ABSENT, Array, Interner, Value, Values, float_order};
+use columnar::{ABSENT, Array, Batch, Interner, Value, Values, float_order};
 use foldhash::HashSet;
 
 use crate::compare::keep_valid;
@@ -13,6 +13,7 @@ const LISTED_LIMIT: usize = 4096;
 /// The values of an IN list, or the keys that a join hashed. It never holds NULL.
 #[derive(Debug)]
 pub struct ValueSet {
+    values: Array,
     members: Members,
     size: usize,
     bounds: Zone,
@@ -56,7 +57,13 @@ impl ValueSet {
             listed.dedup();
             listed
         });
-        Self { members, size: listed.as_ref().map_or(values.len(), Vec::len), bounds: Zone::of(&values), listed }
+        Self {
+            members,
+            size: listed.as_ref().map_or(values.len(), Vec::len),
+            bounds: Zone::of(&values),
+            listed,
+            values,
+        }
     }
 
     fn int_members(values: &[i64]) -> Members {
@@ -106,6 +113,10 @@ impl ValueSet {
         keep_valid(rows, array)
     }
 }
+
+columnar::packed_as!(ValueSet, Batch, |set| Batch::from_arrays([set.values.clone()], set.values.len()), |rows| Ok(
+    ValueSet::new(&rows.columns[0].flat())
+));
 
 impl PartialEq for ValueSet {
     fn eq(&self, other: &Self) -> bool {

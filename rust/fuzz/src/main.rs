@@ -35,7 +35,7 @@ static FOLDER: LazyLock<TempDir> = LazyLock::new(|| TempDir::new().expect("a tem
 
 /// It reaches no bucket, and no files but those in the temporary folder.
 static SESSION: LazyLock<Session> = LazyLock::new(|| {
-    let (path, nodes, slices_per_node, read_only, durable, glue, backend) = Default::default();
+    let (path, nodes, slices_per_node, read_only, durable, glue, cluster, backend) = Default::default();
     let (mounts, folders) = (vec![("s3://in".into(), FOLDER.path().into())], Some(Vec::new()));
     let (threads, memory_limit, cloud) = (Some(1), Some(200 << 20), Arc::new(NoCloud));
     let options = Options {
@@ -49,6 +49,7 @@ static SESSION: LazyLock<Session> = LazyLock::new(|| {
         mounts,
         cloud,
         glue,
+        cluster,
         folders,
         backend,
     };

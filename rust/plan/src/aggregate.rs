@@ -1,18 +1,38 @@
 use columnar::SqlType;
 use expr::{Column, Expr};
+use serde::{Deserialize, Serialize};
 
 use crate::{Definition, SortKey};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Aggregate {
     pub keys: Vec<Definition>,
     pub calls: Vec<(Column, AggregateCall)>,
     /// Whether each group lies within one slice, so that slices need not exchange their groups.
     pub per_slice: bool,
+    pub phase: Phase,
+}
+
+/// An aggregation may be done in two places. Between them, a group is its keys and the states of its calls.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Phase {
+    Whole,
+    Partial,
+    Final,
+}
+
+impl Aggregate {
+    pub fn new(keys: Vec<Definition>, calls: Vec<(Column, AggregateCall)>) -> Self {
+        Self { keys, calls, per_slice: false, phase: Phase::Whole }
+    }
+
+    pub fn is_holistic(&self) -> bool {
+        self.calls.iter().any(|(_, call)| call.is_holistic())
+    }
 }
 
 /// AVG, STDDEV and the boolean aggregates are expressions over these.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum AggregateFunction {
     Count,
     Sum,
@@ -40,7 +60,7 @@ pub enum AggregateFunction {
 }
 
 /// Its result has the type of the column that it defines.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct AggregateCall {
     pub function: AggregateFunction,
     /// `None` for COUNT(*).
@@ -89,7 +109,7 @@ impl AggregateCall {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum WindowFunction {
     Aggregate(AggregateFunction),
     RowNumber,
@@ -106,7 +126,7 @@ pub enum WindowFunction {
 }
 
 /// Bounds count rows after the current one; `None` is unbounded.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Frame {
     Rows(Option<i64>, Option<i64>),
     /// From the start of the partition to the last row that sorts as this one does.
@@ -122,7 +142,7 @@ impl Frame {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct WindowCall {
     pub function: WindowFunction,
     pub args: Vec<Expr>,

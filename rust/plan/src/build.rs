@@ -53,7 +53,7 @@ impl Plan {
     }
 
     pub fn aggregate(self, keys: Vec<Definition>, calls: Vec<(Column, AggregateCall)>) -> Self {
-        self.under(Node::Aggregate(Aggregate { keys, calls, per_slice: false }))
+        self.under(Node::Aggregate(Aggregate::new(keys, calls)))
     }
 
     /// UNION ALL into `columns`, of each input's expressions.

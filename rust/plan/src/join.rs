@@ -1,7 +1,8 @@
 use expr::{Column, Comparison, Expr, Op};
+use serde::{Deserialize, Serialize};
 
 /// The right input is the one that is hashed.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Join {
     pub kind: JoinKind,
     pub conditions: Vec<Expr>,
@@ -10,7 +11,7 @@ pub struct Join {
     pub publishes: Vec<(u64, Expr)>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum JoinKind {
     Inner,
     Left,
@@ -46,6 +47,11 @@ impl JoinKind {
         matches!(self, Self::Right | Self::Full | Self::RightAnti)
     }
 
+    /// Whether each left row can be joined on its own, wherever a copy of the right rows is.
+    pub fn streams_left(&self) -> bool {
+        self.yields_left() && !self.keeps_unmatched_right()
+    }
+
     /// The same join with its inputs exchanged.
     pub fn flipped(&self) -> Option<Self> {
         Some(match self {
@@ -63,7 +69,7 @@ impl JoinKind {
 }
 
 /// How matching rows come together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Movement {
     /// One table of the whole right input, which every slice probes.
     Broadcast,

@@ -5,6 +5,6 @@ mod build;
 mod join;
 mod tree;
 
-pub use aggregate::{Aggregate, AggregateCall, AggregateFunction, Frame, WindowCall, WindowFunction};
+pub use aggregate::{Aggregate, AggregateCall, AggregateFunction, Frame, Phase, WindowCall, WindowFunction};
 pub use join::{Join, JoinKey, JoinKind, Movement};
 pub use tree::{Definition, Mapping, Node, Plan, Scan, SortKey, Unnest};

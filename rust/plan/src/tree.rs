@@ -6,6 +6,7 @@ use columnar::select::gather;
 use columnar::sort::Direction;
 use columnar::source::{Partitions, Placement, Table};
 use expr::{Column, Evaluator, Expr};
+use serde::{Deserialize, Serialize};
 
 use crate::{Aggregate, Join, JoinKind, WindowCall};
 
@@ -19,8 +20,9 @@ pub struct Plan {
     pub inputs: Vec<Plan>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Node {
+    #[serde(skip)]
     Scan(Scan),
     Values(Vec<Column>, Vec<Vec<Expr>>),
     /// A condition that may fail runs only on rows that passed those before it.
@@ -38,11 +40,14 @@ pub enum Node {
         count: Option<usize>,
     },
     /// UNION ALL.
+    #[serde(skip)]
     Union(Mapping),
     /// The first input, then the second over and over, reading the rows it last gave from the work table of this id.
+    #[serde(skip)]
     Recursive(u64, Mapping),
     WorkTable(u64, Vec<Column>),
     /// A plan that several places read, and that runs once.
+    #[serde(skip)]
     Shared(Arc<Plan>, Mapping),
     /// Its input is the work of the spectrum layer, whose rows are shipped to the cluster.
     Ship,
@@ -79,7 +84,7 @@ impl Scan {
 }
 
 /// Adds a column, and repeats each row for each element of an array or entry of a map. Both are JSON text.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Unnest {
     pub collection: Expr,
     pub element: Column,
@@ -101,7 +106,7 @@ impl Mapping {
     }
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SortKey {
     pub expr: Expr,
     pub direction: Direction,

@@ -111,7 +111,7 @@ fn spread(plan: &mut Plan, slices: usize, estimator: &Estimator) -> Spread {
                 .filter_map(|key| key.right.padded().as_column().cloned())
                 .collect();
             match &mut left {
-                _ if join.kind.keeps_unmatched_right() || !join.kind.yields_left() => return Spread::Anyhow,
+                _ if !join.kind.streams_left() => return Spread::Anyhow,
                 Spread::Replicated if !matches!(right, Spread::Replicated) => return Spread::Anyhow,
                 Spread::By { columns, .. } if join.kind == JoinKind::Inner => columns.extend(equal),
                 _ => {}

@@ -52,13 +52,11 @@ fn place(mut plan: Plan, pushdown: Pushdown, estimator: &Estimator) -> (Plan, bo
         }
         // Spectrum itself pushes no DISTINCT.
         Node::Aggregate(aggregate) => {
-            !aggregate.calls.iter().any(|(_, call)| call.is_holistic())
-                && (pushdown == Pushdown::Full || !aggregate.calls.is_empty())
+            !aggregate.is_holistic() && (pushdown == Pushdown::Full || !aggregate.calls.is_empty())
         }
         Node::Join(join) => {
-            let streams = join.kind.yields_left() && !join.kind.keeps_unmatched_right();
             pushdown == Pushdown::Full
-                && streams
+                && join.kind.streams_left()
                 && plan.inputs[0].reads_files()
                 && estimator.rows(&plan.inputs[1]) <= BROADCAST_ROWS
         }

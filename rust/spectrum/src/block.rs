@@ -74,7 +74,7 @@ impl Reading {
     ) -> Result<()> {
         let tolerance = &self.table.tolerance;
         let counts = remedy != Remedy::Fail && (!tolerance.for_copy || remedy == Remedy::DropRow);
-        let reached = tolerance.limit.filter(|&(limit, _)| counts && self.journal.reaches(limit));
+        let reached = tolerance.limit.filter(|&limit| counts && self.journal.reaches(limit));
         let fails = remedy == Remedy::Fail || reached.is_some();
         if !fails && self.journal.is_full() {
             return Ok(());
@@ -112,7 +112,8 @@ format!("; if this line is a header, add {}", tolerance.option(&options[0], &opt
 }
             _ => String::new(),
         };
-        advice.extend(reached.map(|(limit, option)| format!("; the errors have reached the {option} of {limit}")));
+        let option = tolerance.option("MAXERROR", "spectrum_query_maxerror");
+        advice.extend(reached.map(|limit| format!("; the errors have reached the {option} of {limit}")));
         let line = line.map(|(number, _)| format!(", line {number}")).unwrap_or_default();
         let column = value.map(|(field, _)| format!(", column \"{}\"", field.name)).unwrap_or_default();
         Err(cause.reworded(|message| format!("file {}{line}{column}: {message}{advice}", data.file.url)))

@@ -15,6 +15,7 @@ use object_store::gcp::GoogleCloudStorageBuilder;
 use object_store::list::PaginatedListStore;
 use object_store::{BackoffConfig, ClientOptions, CredentialProvider, ObjectStore, RetryConfig};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 use crate::Journal;
 
@@ -22,7 +23,7 @@ const CREDENTIALS_REFRESH: Duration = Duration::from_secs(60);
 pub(crate) const RETRIES: usize = 8;
 
 /// Has no `Debug`, so that it cannot be logged.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Credentials {
     pub key: String,
     pub secret: String,
@@ -30,7 +31,7 @@ pub struct Credentials {
 }
 
 /// What a statement or an external schema says about reaching S3. It wins over the connection's settings.
-#[derive(Clone, Default, PartialEq, Eq, Hash)]
+#[derive(Clone, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Access {
     pub credentials: Option<Credentials>,
     pub role: Option<String>,

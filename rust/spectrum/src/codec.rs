@@ -3,13 +3,14 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 
 use columnar::{Result, unsupported};
+use serde::{Deserialize, Serialize};
 
 /// Far above the blocks that any writer makes.
 pub(crate) const BLOCK_LIMIT: usize = 1 << 30;
 
 pub(crate) type Input = Box<dyn Read + Send>;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Compression {
     None,
     Gzip,

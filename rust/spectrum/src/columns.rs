@@ -5,11 +5,12 @@ use std::collections::HashMap;
 use arrow::datatypes::{DataType, SchemaRef};
 use columnar::{Field, Result, Shape, SqlType, bail};
 use expr::nested::member_position;
+use serde::{Deserialize, Serialize};
 
 use crate::File;
 
 /// One step of a JSONPath.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Step {
     Key(String),
     Index(usize),
@@ -45,7 +46,7 @@ impl Step {
 }
 
 /// How columns are found in a file that names its own.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Matching {
     /// By name, ignoring case. One that the file lacks is NULL.
     #[default]
@@ -61,7 +62,7 @@ pub enum Matching {
 }
 
 /// A column that is read from the files.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Wanted {
     pub field: Field,
     /// The declared column that it is, or that it is a member of.
@@ -71,7 +72,7 @@ pub(crate) struct Wanted {
     pub in_element: Option<Vec<String>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Source {
     Stored(Wanted),
     PartitionKey(usize),
@@ -80,7 +81,7 @@ pub(crate) enum Source {
 }
 
 /// The declared columns, the partition keys, and what `*` leaves out: `$path`, `$size` and the members of structs.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Columns {
     /// The array whose elements are the rows, if any.
     pub unnested: Option<Wanted>,

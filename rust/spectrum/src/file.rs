@@ -25,6 +25,7 @@ pub(crate) const REQUEST_BYTES: u64 = 8 << 20;
 const STREAMED_REQUESTS: usize = 4;
 /// What is fetched at a time where only a little is wanted.
 const PEEK_BYTES: u64 = 256 << 10;
+pub(crate) const WHOLE: Range<u64> = 0..u64::MAX;
 
 #[derive(Clone)]
 pub struct File {
@@ -33,7 +34,9 @@ pub struct File {
     pub size: u64,
     /// Changes when the contents do.
     pub(crate) version: Arc<str>,
-    place: Place,
+    /// The row groups, stripes or bytes that are to be read, where other workers read the rest.
+    pub(crate) part: Range<u64>,
+    pub(crate) place: Place,
 }
 
 impl fmt::Debug for File {
@@ -43,7 +46,7 @@ impl fmt::Debug for File {
 }
 
 #[derive(Clone)]
-enum Place {
+pub(crate) enum Place {
     Local(PathBuf),
     Remote(Bucket, Arc<ObjectMeta>),
 }
@@ -52,7 +55,8 @@ fn local_version(metadata: &fs::Metadata) -> String {
     #[cfg(unix)]
     let identity = {
         use std::os::unix::fs::MetadataExt;
-        (metadata.dev(), metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
+        // Not the device, which each machine that mounts a shared folder numbers in its own way.
+        (metadata.ino(), metadata.ctime(), metadata.ctime_nsec())
     };
     #[cfg(not(unix))]
     let identity = metadata.created().ok();
@@ -65,6 +69,7 @@ impl File {
             url: url.into(),
             size: metadata.len(),
             version: local_version(metadata).into(),
+            part: WHOLE,
             place: Place::Local(path),
         }
     }
@@ -75,6 +80,7 @@ impl File {
             url: bucket.url(object.location.as_ref()).into(),
             size: object.size,
             version,
+            part: WHOLE,
             place: Place::Remote(bucket.clone(), object.into()),
         }
     }

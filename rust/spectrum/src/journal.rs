@@ -4,13 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use columnar::source::Counter;
-use columnar::{Error, Field, Misfit};
+use columnar::{Error, Field, Misfit, Result, bail};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 /// As many as MAXERROR can allow.
 const LOGGED_FAULTS: usize = 100_000;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Remedy {
     #[default]
     Fail,
@@ -22,15 +23,15 @@ pub enum Remedy {
 }
 
 /// What to do about each kind of fault.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Tolerance {
     pub too_long: Remedy,
     pub too_many_bytes: Remedy,
     pub not_utf8: Remedy,
     pub out_of_range: Remedy,
     pub other: Remedy,
-    /// The number of faults at which the statement fails, and the name of the option that says so.
-    pub limit: Option<(usize, &'static str)>,
+    /// The number of faults at which the statement fails.
+    pub limit: Option<usize>,
     /// Whether COPY is reading, so that errors name its options and not table properties.
     pub for_copy: bool,
 }
@@ -60,7 +61,7 @@ impl Tolerance {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Fault {
     pub file: Arc<str>,
     /// From 1, in formats that have lines.
@@ -85,6 +86,14 @@ pub struct Journal {
     faults: Mutex<Vec<Fault>>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct Entries {
+    requests: u64,
+    pub retries: u64,
+    forgiven: usize,
+    faults: Vec<Fault>,
+}
+
 impl Journal {
     /// Counts a forgiven fault, and says whether that reaches the limit.
     pub(crate) fn reaches(&self, limit: usize) -> bool {
@@ -97,6 +106,27 @@ impl Journal {
 
     pub(crate) fn log(&self, fault: Fault) {
         self.faults.lock().push(fault);
+    }
+
+    /// What a worker hands to the leader.
+    pub fn take_entries(&self) -> Entries {
+        let forgiven = self.forgiven.load(Ordering::Relaxed);
+        Entries { requests: self.requests.get(), retries: self.retries.get(), forgiven, faults: self.take_faults() }
+    }
+
+    /// Takes in a worker's entries. Fails if the faults of all workers together reach the limit.
+    pub fn absorb(&self, entries: Entries, limit: Option<usize>) -> Result<()> {
+        self.requests.add(entries.requests as usize);
+        self.retries.add(entries.retries as usize);
+        let forgiven = self.forgiven.fetch_add(entries.forgiven, Ordering::Relaxed) + entries.forgiven;
+        let last = entries.faults.last().map(|fault| format!("file {}: {}; ", fault.file, fault.reason));
+        let mut faults = self.faults.lock();
+        faults.extend(entries.faults);
+        faults.truncate(LOGGED_FAULTS);
+        if let Some(limit) = limit.filter(|&limit| entries.forgiven > 0 && forgiven >= limit) {
+            bail!(Data, "{}the errors have reached the spectrum_query_maxerror of {limit}", last.unwrap_or_default());
+        }
+        Ok(())
     }
 
     pub fn take_faults(&self) -> Vec<Fault> {

@@ -99,13 +99,22 @@ impl Lake {
         Self::over(self.shared.clone())
     }
 
+    pub fn mounts(&self) -> &[(String, PathBuf)] {
+        &self.shared.mounts
+    }
+
     pub fn with_access(&self, access: Access) -> Self {
         Self { access, ..self.clone() }
     }
 
+    /// `None` for a location in a bucket.
+    pub fn local_path(&self, url: &str) -> Result<Option<PathBuf>> {
+        Ok(if let Place::Local(path) = self.resolve(url)? { Some(path) } else { None })
+    }
+
     /// A bucket has no folders to make.
     pub fn make_folder(&self, url: &str) -> Result<()> {
-        let Place::Local(path) = self.resolve(url)? else { return Ok(()) };
+        let Some(path) = self.local_path(url)? else { return Ok(()) };
         std::fs::create_dir_all(path)
             .map_err(|cause| columnar::error!(Operational, "cannot make the folder {url}: {cause}"))
     }

@@ -160,7 +160,8 @@ pub(crate) fn split<'a>(
             .iter()
             .map(|wanted| footer.schema.position(&table.columns, wanted.root, &table.matching))
             .collect();
-        for (index, stripe) in footer.metadata.stripe_metadatas().iter().enumerate() {
+        let stripes = footer.metadata.stripe_metadatas().iter().enumerate();
+        for (index, stripe) in stripes.filter(|(index, _)| data.file.part.contains(&(*index as u64))) {
             let zone = |slot: usize| match positions[slot] {
                 Some(position) if reading.wanted[slot].path.is_empty() => {
                     footer.zone(stripe, position, reading.wanted[slot].field.ty)
@@ -183,6 +184,7 @@ pub(crate) fn split<'a>(
             });
             splits.add(
                 data,
+                index as u64..index as u64 + 1,
                 size,
                 vec![ahead],
                 vec![Split { rows: stripe.number_of_rows() as usize, readers: 1, open }],

@@ -6,15 +6,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use columnar::source::{Consumer, ScanRequest, Source, Zone};
+use columnar::source::{Consumer, Cut, ScanRequest, Share, Source, Zone};
 use columnar::{BLOCK_ROWS, Field, Result, Value};
 use parking_lot::Mutex;
 
 use crate::block::Delivery;
 use crate::codec::Input;
 use crate::columns::{self, Columns, Wanted};
-use crate::file::REQUEST_BYTES;
+use crate::file::{REQUEST_BYTES, WHOLE};
 use crate::read_ahead::{Fetched, Job, take_first};
+use crate::share::{Portion, SharedTable};
 use crate::{Description, File, Journal};
 
 /// About how much of a shared split is cut off at a time.
@@ -131,6 +132,7 @@ struct PlacedSplit {
 pub(crate) struct Splits {
     splits: Vec<PlacedSplit>,
     jobs: Vec<Job>,
+    portions: Vec<Portion>,
     /// The split of each.
     morsels: Vec<usize>,
     files: usize,
@@ -138,10 +140,18 @@ pub(crate) struct Splits {
 }
 
 impl Splits {
-    /// Adds splits that read `bytes` of a file, and all need the ranges `ahead`.
-    pub fn add(&mut self, data: &Arc<DataFile>, bytes: u64, ahead: Vec<Range<u64>>, splits: Vec<Split>) {
+    /// Adds splits that read `bytes` of a [`File::part`], and all need the ranges `ahead`.
+    pub fn add(
+        &mut self,
+        data: &Arc<DataFile>,
+        part: Range<u64>,
+        bytes: u64,
+        ahead: Vec<Range<u64>>,
+        splits: Vec<Split>,
+    ) {
         self.files += usize::from(self.splits.last().is_none_or(|last| !Arc::ptr_eq(&last.data, data)));
         self.bytes += bytes;
+        self.portions.push(Portion { data: data.clone(), part, bytes });
         let (job, steps) = (self.jobs.len(), bytes as usize / splits.len());
         self.jobs.push(Job::new(&data.file, ahead, splits.len()));
         for split in splits {
@@ -174,7 +184,7 @@ impl Splits {
                 open(&reading, &file, &format, input)
             });
             let head = Range { start: 0, end: size.min(REQUEST_BYTES) };
-            self.add(data, size, vec![head], vec![Split { rows: size as usize / 16, readers, open }]);
+            self.add(data, WHOLE, size, vec![head], vec![Split { rows: size as usize / 16, readers, open }]);
             self.splits.iter_mut().next_back().into_iter().for_each(|streamed| streamed.steps = 0);
         }
     }
@@ -183,12 +193,13 @@ impl Splits {
 pub(crate) struct FileScan {
     reading: Arc<Reading>,
     splits: Splits,
+    table: SharedTable,
 }
 
 impl FileScan {
-    pub fn new(reading: Arc<Reading>, splits: Splits) -> Self {
+    pub fn new(reading: Arc<Reading>, splits: Splits, table: SharedTable) -> Self {
         reading.request.counters.files.add(splits.files);
-        Self { reading, splits }
+        Self { reading, splits, table }
     }
 
     fn next_piece(&self, placed: &PlacedSplit) -> Result<Option<(Piece, usize)>> {
@@ -231,6 +242,10 @@ impl Source for FileScan {
 
     fn expected_input(&self) -> (usize, u64) {
         (self.splits.files, self.splits.bytes)
+    }
+
+    fn shares(&self, cut: Cut) -> Result<Vec<Share>> {
+        self.table.shares(&self.splits.portions, cut)
     }
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {

@@ -5,16 +5,18 @@ use std::sync::{Arc, OnceLock};
 
 use columnar::source::{ColumnStatistics, Partitions, Placement, ScanRequest, Source, Table, Zone};
 use columnar::{Array, Batch, Field, Result, Value};
+use serde::{Deserialize, Serialize};
 
 use crate::columns::{self, Columns};
 use crate::scan::{DataFile, FileScan, Reading, Splits};
+use crate::share::SharedTable;
 use crate::{File, Lake, Layout, Listing, Matching, TextFormat, Tolerance, avro, footers, hadoop, orc, parquet, text};
 
 /// What a partition is taken to hold while its files must not be listed.
 const UNLISTED_PARTITION_ROWS: f64 = 1e6;
 const ELEMENTS_PER_ROW: f64 = 4.0;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Format {
     Parquet,
     Orc,
@@ -60,7 +62,7 @@ pub struct Partition {
 type FileTest = dyn Fn(&File) -> bool + Send + Sync;
 
 /// Everything about a table but where its files are.
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Description {
     pub name: String,
     pub location: String,
@@ -73,6 +75,7 @@ pub struct Description {
     pub required: Vec<usize>,
     /// The table property `numRows`.
     pub rows: Option<f64>,
+    #[serde(skip)]
     pub admits: Option<Arc<FileTest>>,
 }
 
@@ -142,7 +145,12 @@ impl ExternalTable {
         Self::new(description, lake, vec![Partition { values: Vec::new(), listing, files: None }])
     }
 
-    fn over(description: Arc<Description>, columns: Arc<Columns>, lake: Lake, partitions: Vec<Partition>) -> Self {
+    pub(crate) fn over(
+        description: Arc<Description>,
+        columns: Arc<Columns>,
+        lake: Lake,
+        partitions: Vec<Partition>,
+    ) -> Self {
         let (files, footers, estimated_rows) = Default::default();
         Self {
             description,
@@ -294,6 +302,7 @@ impl Table for ExternalTable {
                 splits.streams(&reading, &files(), &(text.clone(), *binary), hadoop::open_rcfile)
             }
         }
-        Ok(Arc::new(FileScan::new(reading, splits)))
+        let (description, columns, access) = (self.description.clone(), self.columns.clone(), self.lake.access.clone());
+        Ok(Arc::new(FileScan::new(reading, splits, SharedTable { description, columns, access })))
     }
 }

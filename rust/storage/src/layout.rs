@@ -4,7 +4,7 @@ use columnar::{Field, Value};
 use serde::{Deserialize, Serialize};
 
 /// What a column's blocks may be stored as.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Encoding {
     /// The smallest of the encodings that are quick to read, block by block.
     Auto,
@@ -19,7 +19,7 @@ pub enum Encoding {
     Zstd,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct StoredColumn {
     /// Names the column inside segments, and outlives renames.
     pub id: u32,
@@ -46,7 +46,7 @@ pub struct SortKey {
     pub interleaved: bool,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TableLayout {
     pub id: u32,
     pub name: String,

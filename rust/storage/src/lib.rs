@@ -8,6 +8,7 @@ mod load;
 mod order;
 mod scan;
 mod segment;
+mod share;
 mod sketch;
 mod table;
 mod upkeep;

@@ -4,11 +4,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use columnar::select::set_bits;
-use columnar::source::{Block, Consumer, ScanRequest, Source, Zone, morsel_rows};
+use columnar::source::{Block, Consumer, Cut, ScanRequest, Share, Source, Zone, morsel_rows};
 use columnar::{BLOCK_ROWS, Result, Vector};
 
 use crate::segment::ColumnIndex;
-use crate::{Contents, Part, TableLayout};
+use crate::{Contents, Part, TableLayout, share};
 
 pub(crate) struct HotScan {
     layout: Arc<TableLayout>,
@@ -107,6 +107,19 @@ impl Source for HotScan {
 
     fn slice_of(&self, morsel: usize) -> usize {
         self.contents.parts[self.morsels[morsel].0].segment.slice
+    }
+
+    fn shares(&self, _: Cut) -> Result<Vec<Share>> {
+        let mut slices = vec![(0, Vec::new()); self.layout.slices];
+        for morsels in self.morsels.chunk_by(|a, b| a.0 == b.0) {
+            let part = &self.contents.parts[morsels[0].0];
+            let blocks: usize = morsels.iter().map(|(_, blocks)| blocks.len()).sum();
+            let per_column = part.segment.bytes * blocks / part.segment.blocks() / self.layout.columns.len();
+            slices[part.segment.slice].0 += (per_column * self.request.columns.len()).max(1) as u64;
+            slices[part.segment.slice].1.push(part);
+        }
+        let share = |(bytes, parts): (u64, Vec<&Part>)| Ok(Share { bytes, table: share::pack(&self.layout, &parts)? });
+        slices.into_iter().map(share).collect()
     }
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {

@@ -86,7 +86,7 @@ pub struct Segment {
     pub bytes: usize,
     /// The bytes of a segment that has no file.
     pub inline: Option<Arc<[u8]>>,
-    path: PathBuf,
+    pub(crate) path: PathBuf,
     /// Until a catalog lists the file, dropping the segment removes it.
     owns_file: AtomicBool,
     opened: OnceLock<Opened>,

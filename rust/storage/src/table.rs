@@ -177,6 +177,10 @@ impl Table for HotTable {
         Some(self.layout.id)
     }
 
+    fn landmark(&self) -> Option<std::path::PathBuf> {
+        self.contents.parts.iter().find(|part| part.segment.inline.is_none()).map(|part| part.segment.path.clone())
+    }
+
     fn fields(&self) -> &[Field] {
         &self.fields
     }

@@ -2,6 +2,7 @@
 
 use columnar::{Field, Result, SqlType, bail};
 use executor::Executor;
+use executor::fleet::FleetSize;
 use plan::{Node, Plan};
 use sql::bind::Relation;
 use sql::statement::Statement;
@@ -14,6 +15,10 @@ struct Facts<'a> {
     executor: &'a Executor<'a>,
     settings: &'a Settings,
     has_run: bool,
+}
+
+fn counted(count: usize, noun: &str) -> String {
+    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
 impl planner::Facts for Facts<'_> {
@@ -38,13 +43,16 @@ impl planner::Facts for Facts<'_> {
         let report = self.executor.scan_report(plan).filter(|_| self.has_run && !scan.filters.is_empty());
         let scanned = report.map(|report| report.rows.lock().values().map(|rows| rows.scanned).sum::<u64>());
         let estimate = |(files, bytes)| {
-            let plural = if files == 1 { "" } else { "s" };
-            format!("Estimated scan: {files} file{plural}, {bytes} bytes, ${:.6}", self.settings.price(bytes))
+            format!("Estimated scan: {}, {bytes} bytes, ${:.6}", counted(files, "file"), self.settings.price(bytes))
         };
+        let fleet = self.executor.scan_report(plan).and_then(|report| report.fleet.get().copied());
         partitions
             .map(|(left, total)| format!("Partitions: {left} of {total}"))
             .into_iter()
             .chain(input.map(estimate))
+            .chain(fleet.map(|FleetSize { workers, fragments }| {
+                format!("Fleet: {}, {}", counted(workers, "worker"), counted(fragments, "fragment"))
+            }))
             .chain(scanned.map(|rows| format!("Rows scanned: {rows}")))
             .collect()
     }
@@ -72,7 +80,7 @@ impl Context<'_> {
         let plan = self.optimize(plan, &outputs)?;
         let settings = self.settings.clone();
         let lines = self.execute(&plan, |executor| {
-            analyze.then(|| executor.for_each(&plan, &outputs, &|_| Ok(()))).transpose()?;
+            if analyze { executor.for_each(&plan, &outputs, &|_| Ok(())) } else { executor.plan_fleets(&plan) }?;
             planner::explain(&plan, &Facts { executor, settings: &settings, has_run: analyze })
         })?;
         Outcome::table("EXPLAIN", &fields(), &lines.into_iter().map(|line| vec![line.into()]).collect::<Vec<_>>())

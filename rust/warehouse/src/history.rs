@@ -1,11 +1,11 @@
 //! What the session's queries did, for `result.stats`, the system logs and the advice.
 
-use std::collections::{HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use columnar::source::Placement;
-use executor::{Executor, ScanRows, SliceRows};
+use executor::{Executor, ScanRows, SliceRows, WorkerReport};
 use expr::{Column, Expr, Op};
 use plan::{Movement, Node, Plan};
 
@@ -49,6 +49,8 @@ pub(crate) struct ScanRecord {
     pub rows: SliceRows<ScanRows>,
     pub shipped_rows: u64,
     pub shipped_bytes: u64,
+    /// By address; none if the leader read the table.
+    pub workers: BTreeMap<String, WorkerReport>,
 }
 
 impl ScanRecord {
@@ -230,6 +232,7 @@ impl Recorder<'_> {
             rows: report.rows.lock().clone(),
             shipped_rows: report.shipped_rows.get(),
             shipped_bytes: report.shipped_bytes.get(),
+            workers: report.workers.lock().clone(),
         });
     }
 

@@ -4,6 +4,7 @@ mod catalog;
 mod ddl;
 mod explain;
 mod external;
+mod fleet;
 mod frame;
 mod guard;
 mod history;
@@ -25,6 +26,7 @@ mod write;
 
 pub use catalog::quoted;
 pub use external::Glue;
+pub use fleet::{Cluster, Ended, Tasks, Worker};
 pub use history::QueryStats;
 pub use outcome::Outcome;
 pub use script::{Arguments, Standing};

@@ -60,7 +60,12 @@ impl Runner {
             }
             Ok(())
         };
-        let limits = Limits { memory: self.environment.memory.clone(), admit_scan: &admit_scan };
+        let fleet = self.fleet();
+        let limits = Limits {
+            memory: self.environment.memory.clone(),
+            admit_scan: &admit_scan,
+            fleet: fleet.as_ref().map(|fleet| fleet as _),
+        };
         let executor = Executor::new(self.environment.workers, limits);
         let outcome = job(&executor);
         self.profile.add(plan, &executor, (self.started, self.started_at));

@@ -19,7 +19,7 @@ use crate::guard::{self, guarded};
 use crate::history::History;
 use crate::query::Query;
 use crate::script::{Arguments, Standing, State, Step};
-use crate::{Glue, Outcome, Stream};
+use crate::{Cluster, Glue, Outcome, Stream};
 
 const SLICE_LIMIT: usize = 1024;
 
@@ -43,6 +43,7 @@ pub struct Options {
     pub mounts: Vec<(String, PathBuf)>,
     pub cloud: Arc<dyn CloudAccess>,
     pub glue: Option<Arc<dyn Glue>>,
+    pub cluster: Option<Arc<dyn Cluster>>,
     /// If given, the only local folders that statements may reach, besides the mounts.
     pub folders: Option<Vec<PathBuf>>,
     /// For a server's client, with its id.
@@ -56,6 +57,7 @@ pub type Parameter = (Option<String>, Option<String>);
 pub(crate) struct Environment {
     pub lake: Lake,
     pub glue: Option<Arc<dyn Glue>>,
+    pub cluster: Option<Arc<dyn Cluster>>,
     pub workers: Workers,
     pub memory: Memory,
     pub nodes: usize,
@@ -111,6 +113,7 @@ impl Session {
         let environment = Environment {
             lake: Lake::new(options.cloud, options.mounts, options.folders),
             glue: options.glue,
+            cluster: options.cluster,
             workers: Workers::new(options.threads),
             memory: Memory::shared(options.memory_limit),
             nodes,

@@ -23,13 +23,15 @@ enum Accepts {
 }
 
 /// Each setting with its default.
-const SETTINGS: [(&str, &str, Accepts); 27] = [
+const SETTINGS: [(&str, &str, Accepts); 29] = [
     ("search_path", "$user, public", Accepts::Text),
     ("timezone", "UTC", Accepts::Zone),
     ("statement_timeout", "0", Accepts::Number),
     ("spectrum_pushdown", "full", Accepts::OneOf(&["full", "redshift", "none"])),
     ("spectrum_price_per_tb", "5", Accepts::Price),
     ("spectrum_scan_limit_mb", "0", Accepts::Number),
+    ("spectrum_workers_per_node", "10", Accepts::Number),
+    ("spectrum_mb_per_worker", "32", Accepts::Number),
     ("spectrum_query_maxerror", "-1", Accepts::Limit),
     ("spectrum_enable_pseudo_columns", "on", Accepts::Switch),
     ("enable_case_sensitive_identifier", "off", Accepts::Switch),

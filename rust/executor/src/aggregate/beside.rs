@@ -48,7 +48,7 @@ impl Source for Spilled {
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
         let (Self(beside, buckets, _), part) = (self, &self.2[morsel]);
-        let holistic = beside.aggregate.calls.iter().any(|(_, call)| call.is_holistic());
+        let holistic = beside.aggregate.is_holistic();
         let _held = holistic.then(|| buckets.reserve(part, ONE_GROUP)).transpose()?;
         let mut table = GroupTable::new(&beside.aggregate);
         buckets.read(part, &mut |rows, _| {

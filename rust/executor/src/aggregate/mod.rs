@@ -16,7 +16,7 @@ use columnar::source::Origin;
 use columnar::{Array, Batch, Layout, Result, Vector};
 use expr::Expr;
 pub(crate) use folds::{Folder, State, fit, with_fold};
-use plan::{Aggregate, Plan};
+use plan::{Aggregate, Phase, Plan};
 use scattered::{Scattered, ScatteredGroups};
 use spilled::SpilledGroups;
 use table::{GroupTable, Partial};
@@ -38,6 +38,11 @@ const SCATTERING_BYTES: usize = 128 << 20;
 fn operands(aggregate: &Aggregate) -> Vec<Expr> {
     let keys = aggregate.keys.iter().map(|(_, key)| key.padded());
     keys.chain(aggregate.calls.iter().flat_map(|(_, call)| call.exprs())).cloned().collect()
+}
+
+/// How many columns partial groups have.
+pub(crate) fn state_width(aggregate: &Aggregate) -> usize {
+    GroupTable::new(aggregate).into_partial().into_batch().columns.len()
 }
 
 /// Where every thread's groups go once any has run out of memory.
@@ -120,17 +125,30 @@ impl Executor<'_> {
         aggregate: &Aggregate,
         on_partial: &(dyn Fn(usize) + Sync),
     ) -> Result<Pipeline> {
-        let (operands, width) = (operands(aggregate), aggregate.keys.len() + aggregate.calls.len());
-        let (rows, buckets) =
-            (self.computed(input, &operands)?, Buckets::new(&self.budget, (0..aggregate.keys.len()).collect()));
+        self.group(self.computed(input, &operands(aggregate))?, aggregate, on_partial)
+    }
+
+    /// As [`Self::aggregate`], of rows that are its operands; or its partial groups, in the final phase.
+    pub(crate) fn group(
+        &self,
+        rows: Pipeline,
+        aggregate: &Aggregate,
+        on_partial: &(dyn Fn(usize) + Sync),
+    ) -> Result<Pipeline> {
+        let width = if aggregate.phase == Phase::Partial {
+            state_width(aggregate)
+        } else {
+            aggregate.keys.len() + aggregate.calls.len()
+        };
+        let buckets = Buckets::new(&self.budget, (0..aggregate.keys.len()).collect());
         let in_memory = |batches: &[Batch]| Pipeline::of_batches(batches, width, self.workers.threads());
         let on_disk = |buckets: Buckets, has_rows| {
             let parts =
                 if aggregate.keys.is_empty() { buckets.parts(usize::MAX) } else { buckets.parts(self.working_bytes()) };
             Ok(Pipeline::of_source(SpilledGroups { aggregate: aggregate.clone(), parts, buckets, has_rows }, width))
         };
-        if aggregate.calls.iter().any(|(_, call)| call.is_holistic()) {
-            let columns = columns_for(&operands);
+        if aggregate.is_holistic() {
+            let columns = columns_for(&operands(aggregate));
             let Some((kept, _held)) = self.gather(rows, &columns, &Ok, Overflow::Spill(&|kept| buckets.add(kept)))?
             else {
                 return on_disk(buckets, true);

@@ -1,6 +1,6 @@
 use columnar::select::positions;
 use columnar::{Array, BLOCK_ROWS, Batch, Result, Vector, Workers};
-use plan::Aggregate;
+use plan::{Aggregate, Phase};
 
 use super::accumulators::{Accumulator, Groups, accumulator};
 use super::holistic::Holistic;
@@ -44,7 +44,7 @@ impl Partial {
 
 enum Call {
     Running(Box<dyn Accumulator>),
-    Holistic(Holistic),
+    Holistic(Box<Holistic>),
 }
 
 pub(super) struct GroupTable<'a> {
@@ -62,7 +62,7 @@ impl<'a> GroupTable<'a> {
     pub fn new(aggregate: &'a Aggregate) -> Self {
         let call = |(column, call): &(expr::Column, plan::AggregateCall)| match accumulator(call, column.ty) {
             Some(accumulator) => Call::Running(accumulator),
-            None => Call::Holistic(Holistic::new(call.clone())),
+            None => Call::Holistic(Holistic::new(call.clone()).into()),
         };
         let (index, calls) = (
             KeyIndex::new(aggregate.keys.iter().map(|(_, key)| key)).without_find(),
@@ -137,6 +137,9 @@ impl<'a> GroupTable<'a> {
 
     /// Like [`Self::update`], where no row's group is needed.
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
+        if self.aggregate.phase == Phase::Final {
+            return self.merge(&Partial::from_batch(batch, self.aggregate));
+        }
         let only_counts = batch.columns.len() == self.aggregate.keys.len();
         let Some((keys, counts)) = only_counts.then(|| combinations::tally(&batch.columns, batch.rows)).flatten()
         else {
@@ -184,6 +187,9 @@ impl<'a> GroupTable<'a> {
     }
 
     pub fn finish(self) -> Result<Batch> {
+        if self.aggregate.phase == Phase::Partial {
+            return Ok(self.into_partial().into_batch());
+        }
         let (groups, mut columns) = (self.groups(), self.key_arrays());
         for call in self.calls {
             columns.push(match call {

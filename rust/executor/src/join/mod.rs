@@ -9,7 +9,7 @@ use std::sync::Arc;
 
 use columnar::hash::{hash_vector, partition};
 use columnar::source::{Consumer, Source, consume_batch};
-use columnar::{Batch, Result, Value, Vector};
+use columnar::{Array, Batch, Result, Strings, Value, Vector};
 use expr::{Column, Evaluator, Expr, ValueSet};
 use plan::{Join, JoinKey, JoinKind, Movement, Plan};
 use probe::{Probe, Side};
@@ -84,6 +84,10 @@ impl Executor<'_> {
             keys,
         };
 
+        if self.prepared.lock().contains_key(&crate::context::address(right)) {
+            // Rows that were gathered for the fleet no longer know their slices.
+            blueprint.join.movement = Movement::Broadcast;
+        }
         let buckets = Buckets::new(&self.budget, blueprint.key_positions.clone());
         let Some((tables, held)) = self.build(self.computed(right, &exprs)?, &blueprint, &published, &buckets)? else {
             let mut exprs: Vec<_> = left_columns.iter().map(Column::expr).collect();
@@ -108,6 +112,22 @@ impl Executor<'_> {
             Remainder::of(&blueprint, tables).into_iter().flat_map(|rest| Pipeline::of_source(rest, wanted.len()).legs),
         );
         Ok(pipeline.holding(held))
+    }
+
+    fn publish(&self, slot: u64, key: &Expr, values: Array) {
+        let values =
+            if key.op == expr::Op::Unpadded { values.map_strings(Strings::without_trailing_blanks) } else { values };
+        self.join_keys.lock().insert(slot, Arc::new(ValueSet::new(&values)));
+    }
+
+    /// Hands the keys of a join's right rows to the scans, before any table is built of them.
+    pub(crate) fn publish_keys_of(&self, join: &Join, right: &[Batch], columns: &[Column]) -> Result<()> {
+        for (slot, key) in &join.publishes {
+            let mut evaluator = Evaluator::new(key.padded(), columns)?;
+            let values = right.iter().map(|batch| Ok(evaluator.evaluate(batch)?.flat())).collect::<Result<Vec<_>>>()?;
+            self.publish(*slot, key, Array::concat(key.ty.layout(), &values));
+        }
+        Ok(())
     }
 
     /// One table, or one for each slice. `None` if the rows went to `buckets` instead.
@@ -146,13 +166,7 @@ impl Executor<'_> {
         }
         let rows: usize = parts.iter().flatten().map(|batch| batch.rows).sum();
         for ((slot, key), &position) in join.publishes.iter().zip(published).filter(|_| rows <= PUBLISHED_ROWS) {
-            let values = Batch::concat_column(&parts.concat(), position, columns[position].ty.layout());
-            let values = if key.op == expr::Op::Unpadded {
-                values.map_strings(columnar::Strings::without_trailing_blanks)
-            } else {
-                values
-            };
-            self.join_keys.lock().insert(*slot, Arc::new(ValueSet::new(&values)));
+            self.publish(*slot, key, Batch::concat_column(&parts.concat(), position, columns[position].ty.layout()));
         }
         let tables = self
             .workers

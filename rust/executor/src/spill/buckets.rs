@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use columnar::hash::{hash_keys, partition};
-use columnar::source::{Block, Consumer, Origin};
-use columnar::{BLOCK_ROWS, Batch, Result, Vector};
+use columnar::source::{Consumer, Displaced, Origin};
+use columnar::{BLOCK_ROWS, Batch, Result};
 use parking_lot::Mutex;
 
 use super::file::{Extent, SpillFile};
@@ -106,22 +106,6 @@ impl Buckets {
 
     /// Gives a consumer rows that still belong to the slice that they came from.
     pub fn deliver(batch: Batch, slice: usize, consume: &mut Consumer<'_>) -> Result<bool> {
-        consume(&mut InSlice(batch, slice))
-    }
-}
-
-struct InSlice(Batch, usize);
-
-impl Block for InSlice {
-    fn rows(&self) -> usize {
-        self.0.rows
-    }
-
-    fn origin(&self, of_morsel: Origin) -> Origin {
-        Origin { slice: self.1, ..of_morsel }
-    }
-
-    fn column(&mut self, column: usize, selection: Option<&[u32]>) -> Result<Vector> {
-        self.0.column(column, selection)
+        consume(&mut Displaced(batch, |origin| Origin { slice, ..origin }))
     }
 }

@@ -49,7 +49,7 @@ impl Executor<'_> {
                     let keys = first.partition.iter().map(|key| (Column::for_expr("", key), key.clone())).collect();
                     let calls =
                         pass.iter().filter_map(|(column, call)| Some((column.clone(), as_aggregate(call)?))).collect();
-                    self.aggregate_beside(rows, &columns, Aggregate { keys, calls, per_slice: false }, &passed)?
+                    self.aggregate_beside(rows, &columns, Aggregate::new(keys, calls), &passed)?
                 }
                 None => self.ordered_pass(rows, &columns, &pass, &passed)?,
             };

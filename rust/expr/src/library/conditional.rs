@@ -6,6 +6,7 @@ use super::Bound;
 use crate::cast::{CastMode, cast, resolve_unknown};
 use crate::coerce::{case, compare, unify};
 use crate::function::Call;
+use crate::recipe::Binder;
 use crate::{Comparison, Expr};
 
 pub(super) fn bind(call: Call) -> Result<Bound> {
@@ -57,15 +58,18 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
 /// Text behind its own lower case, so that it sorts without regard to case and can be had back.
 pub fn with_fold(text: Expr) -> Result<Expr> {
     let ty = text.ty;
-    Ok(Call::new("fold", vec![super::call("lower", vec![text.clone()])?, text]).never_fails().texts(ty, |row, out| {
-        out.extend([row.text(0), "\0", row.text(1)]);
-        Ok(())
-    }))
+    Ok(Call::new("fold", Binder::Fold, vec![super::call("lower", vec![text.clone()])?, text]).never_fails().texts(
+        ty,
+        |row, out| {
+            out.extend([row.text(0), "\0", row.text(1)]);
+            Ok(())
+        },
+    ))
 }
 
 /// The inverse of [`with_fold`].
 pub fn without_fold(folded: Expr) -> Result<Expr> {
-    Ok(Call::new("unfold", vec![folded])
+    Ok(Call::new("unfold", Binder::Unfold, vec![folded])
         .never_fails()
         .substrings(|row| Ok(row.text(0).split_once('\0').map_or("", |(_, text)| text))))
 }
@@ -73,7 +77,7 @@ pub fn without_fold(folded: Expr) -> Result<Expr> {
 /// GREATEST or LEAST, which skip NULLs.
 fn extreme(args: Vec<Expr>, comparison: Comparison, name: &str) -> Expr {
     let ty = args[0].ty;
-    Call::new(name, args).never_fails().skips_nulls().kernel(ty, move |args, rows| {
+    Call::new(name, Binder::Library(name.into()), args).never_fails().skips_nulls().kernel(ty, move |args, rows| {
         let mut best = args[0].flat();
         for candidate in args[1..].iter().map(columnar::Vector::flat) {
             let mut sources: Vec<u32> =

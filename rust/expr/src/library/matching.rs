@@ -4,15 +4,17 @@ use columnar::SqlType::{BigInt, Integer};
 use columnar::{Result, SqlType, bail, error};
 use fancy_regex::Regex;
 use memchr::memmem::Finder;
+use serde::{Deserialize, Serialize};
 
 use super::strings::{characters, check_size, offset};
 use super::{Bound, Compiled};
 use crate::Expr;
 use crate::function::{Call, Row};
+use crate::recipe::Binder;
 
 const TEXT: SqlType = SqlType::TEXT;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum MatchKind {
     Like,
     /// Folds ASCII letters only.
@@ -38,7 +40,7 @@ pub fn text_match(text: Expr, kind: MatchKind, pattern: Expr, escape: Option<cha
     let name = if escape == Some('\\') { symbol.into() } else { format!("{symbol} escape {escape:?}") };
     let compile = move |pattern: &str| Matcher::new(pattern, kind, escape);
     let matchers = Compiled::new();
-    let mut call = Call::new(&name, vec![text, pattern]).takes(&[TEXT, TEXT])?;
+    let mut call = Call::new(&name, Binder::Match(kind, escape), vec![text, pattern]).takes(&[TEXT, TEXT])?;
     if let Ok(pattern) = call.constant_text(1) {
         matchers.with(pattern, compile, |_| Ok(()))?;
         call = call.never_fails();

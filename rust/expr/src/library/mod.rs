@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 
 use crate::Expr;
 use crate::function::Call;
+use crate::recipe::Binder;
 pub use conditional::{with_fold, without_fold};
 pub use matching::{MatchKind, text_match};
 
@@ -60,7 +61,7 @@ const ABSENT: [&str; 28] = [
 
 /// Binds a call, converting its arguments. Operators go by their symbols.
 pub fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
-    let mut call = Call::new(name, args);
+    let mut call = Call::new(name, Binder::Library(name.into()), args);
     for family in [
         conditional::bind,
         math::bind,
@@ -88,7 +89,7 @@ pub fn lookup(
     args: &[Expr],
     find: impl Fn(&[i64]) -> Option<String> + Send + Sync + 'static,
 ) -> Result<Expr> {
-    let call = Call::new(name, args.into()).volatile().takes(&vec![SqlType::BigInt; args.len()])?;
+    let call = Call::new(name, Binder::Local, args.into()).volatile().takes(&vec![SqlType::BigInt; args.len()])?;
     Ok(call.texts(SqlType::TEXT, move |row, out| {
         Ok(find(&Vec::from_iter((0..row.arity()).map(|arg| row.int(arg)))).map(|text| out.push_str(&text)).is_some())
     }))
@@ -96,7 +97,7 @@ pub fn lookup(
 
 /// The values of an IDENTITY column. `issued` counts those given out so far.
 pub fn identity(seed: i64, step: i64, issued: Arc<AtomicI64>, ty: SqlType) -> Result<Expr> {
-    let values = Call::new("identity", Vec::new()).volatile().kernel(
+    let values = Call::new("identity", Binder::Local, Vec::new()).volatile().kernel(
         SqlType::Decimal(SqlType::MAX_PRECISION, 0),
         move |_, rows| {
             let first = issued.fetch_add(rows as i64, Ordering::Relaxed);

@@ -63,6 +63,14 @@ pub(super) fn strip_quoted(text: &str) -> Option<(&str, &str)> {
     text.strip_prefix('"').map(|inside| inside.split_once('"').unwrap_or((inside, "")))
 }
 
+columnar::packed_as!(Pattern, (String, bool), |pattern| (pattern.text.clone(), pattern.for_copy), |(
+    text,
+    for_copy,
+)| Ok(Pattern {
+    for_copy,
+    ..Pattern::new(&text)
+}));
+
 impl Pattern {
     pub fn for_copy(text: &str) -> Self {
         Self { for_copy: true, ..Self::new(text) }

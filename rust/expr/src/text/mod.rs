@@ -16,9 +16,10 @@ use crate::decimal::out_of_range;
 use crate::zone::TimeZoneRule;
 use datetime::Moment;
 use datetime_pattern::Pattern;
+use serde::{Deserialize, Serialize};
 
 /// How dates and timestamps are spelled.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub enum TimeFormat {
     /// Whatever a cast takes.
     #[default]

@@ -7,6 +7,7 @@ use encoding_rs::Encoding;
 use expr::text::TimeFormat;
 use expr::text::datetime_pattern::Pattern;
 use expr::text::number::parse_boolean;
+use serde::{Deserialize, Serialize};
 
 use crate::text::single_byte;
 use crate::{Compression, encoding_named};
@@ -26,7 +27,7 @@ const OPTIONS: [&str; 12] = [
     "compression",
 ];
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Hints {
     pub(crate) format: Option<String>,
     pub(crate) delimiter: Option<u8>,
@@ -34,6 +35,7 @@ pub struct Hints {
     pub(crate) header: Option<bool>,
     /// Lines above the header, or above the rows if there is none.
     pub(crate) skip: Option<usize>,
+    #[serde(with = "crate::text::encoding_name")]
     pub(crate) encoding: Option<&'static Encoding>,
     pub(crate) date_format: Option<String>,
     pub(crate) time_format: Option<String>,

@@ -82,7 +82,8 @@ pub(crate) fn split<'a>(
         if reading.unnested.is_some() && file.element_leaves.is_empty() {
             continue;
         }
-        for (index, group) in footer.groups().iter().enumerate().filter(|(_, group)| group.num_rows() > 0) {
+        let own = footer.groups().iter().enumerate().filter(|(index, _)| data.file.part.contains(&(*index as u64)));
+        for (index, group) in own.filter(|(_, group)| group.num_rows() > 0) {
             if reading.may_match(data, |slot| file.zone(index, slot)) {
                 let blocks = (0..group.num_rows() as usize).step_by(BLOCK_ROWS).collect();
                 groups.push(Group { file: file.clone(), index, blocks, pages: vec![None; file.columns.len()] });
@@ -115,7 +116,8 @@ pub(crate) fn split<'a>(
             Split { rows, readers: 1, open }
         };
         let bytes = ranges.iter().map(|range| range.end - range.start).sum();
-        splits.add(&group.file.data, bytes, ranges, (0..blocks).step_by(step).map(part).collect());
+        let index = group.index as u64;
+        splits.add(&group.file.data, index..index + 1, bytes, ranges, (0..blocks).step_by(step).map(part).collect());
     }
     Ok(())
 }

@@ -43,7 +43,9 @@ pub(crate) fn split(
     format: &Arc<TextFormat>,
     splits: &mut Splits,
 ) -> Result<()> {
-    let bytes = files.iter().map(|data| data.file.size).sum::<u64>() / (reading.request.threads as u64 * 4);
+    let own = |file: &File| file.part.start..file.size.min(file.part.end);
+    let bytes = files.iter().map(|data| own(&data.file)).map(|own| own.end - own.start).sum::<u64>()
+        / (reading.request.threads as u64 * 4);
     let step = bytes.clamp(1 << 20, REQUEST_BYTES - OVERLAP_BYTES - 1);
     let decoder = Arc::new(Decoder::new(reading, (**format).clone()));
     for data in files {
@@ -54,16 +56,17 @@ pub(crate) fn split(
         }
         let counter =
             Arc::new(LineCounter { file: data.file.clone(), line_end: format.line_end, counts: Mutex::default() });
-        for bytes in (0..data.file.size).step_by(step as usize).map(|start| start..data.file.size.min(start + step)) {
+        let own = own(&data.file);
+        for bytes in own.clone().step_by(step as usize).map(|start| start..own.end.min(start + step)) {
             let (size, ahead) =
                 (bytes.end - bytes.start, bytes.start.saturating_sub(1)..data.file.size.min(bytes.end + OVERLAP_BYTES));
-            let (reading, decoder, counter) = (reading.clone(), decoder.clone(), counter.clone());
+            let (reading, decoder, counter, part) = (reading.clone(), decoder.clone(), counter.clone(), bytes.clone());
             let open = Box::new(move |fetched| {
                 reading.request.counters.bytes.add(size as usize);
                 let input = counter.file.reader(bytes.start.saturating_sub(1), fetched)?;
                 Lines::open(&counter.file, decoder.clone(), input, Some((bytes.clone(), counter.clone())), &reading)
             });
-            splits.add(data, size, vec![ahead], vec![Split { rows: size as usize / 16, readers: 1, open }]);
+            splits.add(data, part, size, vec![ahead], vec![Split { rows: size as usize / 16, readers: 1, open }]);
         }
     }
     Ok(())

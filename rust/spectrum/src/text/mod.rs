@@ -18,10 +18,11 @@ pub(crate) use fields::plain_number;
 pub(crate) use json::whole_documents;
 pub(crate) use lines::{RECORD_LIMIT, Stretch, head, split};
 pub(crate) use records::{Origin, Records};
+use serde::{Deserialize, Serialize};
 
 use crate::{Compression, File, Hints};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub enum Layout {
     Delimited,
     /// In characters.
@@ -50,7 +51,7 @@ impl Layout {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Quoting {
     /// Quotes are ordinary characters.
     None,
@@ -61,7 +62,7 @@ pub enum Quoting {
 }
 
 /// What to do with a line that has too few or too many fields.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Mismatch {
     Fail,
     /// COPY's FILLRECORD: missing text fields are empty, and others NULL. Extra fields fail.
@@ -71,7 +72,7 @@ pub enum Mismatch {
     DropRow,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct TextFormat {
     pub layout: Layout,
     pub delimiter: u8,
@@ -82,6 +83,7 @@ pub struct TextFormat {
     /// `None` goes by each file's extension.
     pub compression: Option<Compression>,
     /// `None` for UTF-8.
+    #[serde(with = "encoding_name")]
     pub encoding: Option<&'static Encoding>,
     pub header_lines: usize,
     /// For a path without DDL, each of whose files shows its own delimiter and header.
@@ -119,6 +121,19 @@ pub fn encoding_named(name: &str) -> Result<Option<&'static Encoding>> {
     let encoding =
         Encoding::for_label(label.as_bytes()).ok_or_else(|| error!(Programming, "the encoding {name} is not known"))?;
     Ok(Some(encoding).filter(|&encoding| encoding != encoding_rs::UTF_8))
+}
+
+pub(crate) mod encoding_name {
+    use encoding_rs::Encoding;
+    use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+    pub fn serialize<S: Serializer>(encoding: &Option<&'static Encoding>, serializer: S) -> Result<S::Ok, S::Error> {
+        encoding.map(Encoding::name).serialize(serializer)
+    }
+
+    pub fn deserialize<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<&'static Encoding>, D::Error> {
+        Ok(Option::<String>::deserialize(deserializer)?.and_then(|name| Encoding::for_label(name.as_bytes())))
+    }
 }
 
 impl TextFormat {

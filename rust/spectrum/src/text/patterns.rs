@@ -18,6 +18,10 @@ impl From<fancy_regex::Regex> for LinePattern {
     }
 }
 
+columnar::packed_as!(LinePattern, String, |pattern| pattern.full.as_str().into(), |text| {
+    fancy_regex::Regex::new(&text).map(Into::into).map_err(|cause| columnar::error!(Internal, "{cause}"))
+});
+
 /// The lines that are not empty.
 fn lines<'a>(text: &'a [u8], format: &TextFormat) -> impl Iterator<Item = Range<usize>> + 'a {
     let mut next = 0;

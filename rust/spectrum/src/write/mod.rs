@@ -15,6 +15,7 @@ use columnar::{Batch, Field, Result, Value, Workers};
 use output::Output;
 pub use output::{existing_files, remove_file};
 use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 pub use text::{TextLayout, TextOutput};
 
 use crate::{Lake, hive};
@@ -23,14 +24,37 @@ use crate::{Lake, hive};
 const OPEN_FILES: usize = 16;
 const TEXT_CHUNK_BYTES: usize = 2 << 20;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub enum OutputFormat {
     Parquet { compressed: bool, group_bytes: usize },
     Text(TextOutput),
 }
 
-/// A file's name within its partition's folder, from its slice and its number there.
-pub type Naming = Box<dyn Fn(usize, usize) -> String + Send + Sync>;
+/// How files are named within their partition's folder.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Naming {
+    pub stem: String,
+    /// The number of the first slice; `None` for names without one.
+    pub first_slice: Option<usize>,
+    pub extension: String,
+}
 
+impl Naming {
+    /// Such as `{stem}0000_part_00{extension}`.
+    pub fn by_slice(stem: String, extension: String) -> Self {
+        Self { stem, first_slice: Some(0), extension }
+    }
+
+    fn name(&self, slice: usize, part: usize) -> String {
+        let Self { stem, first_slice, extension } = self;
+        match first_slice {
+            Some(first) => format!("{stem}{:04}_part_{part:02}{extension}", first + slice),
+            None => format!("{stem}{part:03}{extension}"),
+        }
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Destination {
     /// What every file's location starts with.
     pub prefix: String,
@@ -50,6 +74,7 @@ pub struct Destination {
     pub durable: bool,
 }
 
+#[derive(Serialize, Deserialize)]
 pub struct Written {
     pub url: String,
     pub bytes: u64,
@@ -202,7 +227,7 @@ impl Export {
             .get(&values)
             .cloned()
             .unwrap_or_else(|| self.to.prefix.clone() + &hive::folders(&keys, &values));
-        let url = folder + &(self.to.naming)(slice, part);
+        let url = folder + &self.to.naming.name(slice, part);
         let encoder = match &self.to.format {
             &OutputFormat::Parquet { compressed, .. } => parquet::encoder(fields, compressed)?,
             OutputFormat::Text(format) => text::encoder(fields, format.clone()),

@@ -3,11 +3,12 @@
 use columnar::{Array, Batch, Field, Result, SqlType, Workers, bail};
 use expr::text::excerpt;
 use expr::text::format::{Writer, write_json_string};
+use serde::{Deserialize, Serialize};
 
 use super::Encoder;
 use crate::Compression;
 
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
 pub enum TextLayout {
     Delimited { quotes: bool, escape: Option<u8> },
     Csv,
@@ -15,7 +16,7 @@ pub enum TextLayout {
     Json,
 }
 
-#[derive(Clone)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct TextOutput {
     pub layout: TextLayout,
     pub delimiter: u8,
@@ -23,7 +24,7 @@ pub struct TextOutput {
     pub header: bool,
     pub compression: Compression,
     /// What to add so that a value may hold the delimiter or a line end.
-    pub remedy: &'static str,
+    pub remedy: std::borrow::Cow<'static, str>,
 }
 
 struct TextEncoder {

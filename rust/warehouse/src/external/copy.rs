@@ -133,7 +133,6 @@ fn tolerance(options: &Options) -> Result<Tolerance> {
     let remedy = if limit.is_some() || options.has("ignoreallerrors") { Remedy::DropRow } else { Remedy::Fail };
     let replace = |text| single_byte(text, "ACCEPTINVCHARS").map(|byte| Remedy::Replace(byte.into()));
     let not_utf8 = options.get("acceptinvchars").map_or(Ok(remedy), replace)?;
-    let limit = limit.map(|limit| (limit, "MAXERROR"));
     Ok(Tolerance {
         too_long: remedy,
         too_many_bytes: remedy,

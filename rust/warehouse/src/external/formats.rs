@@ -288,7 +288,7 @@ impl ExternalDefinition {
         };
         let (compression, remedy) = (
             compression.unwrap_or(Compression::None),
-            "ESCAPED BY '\\\\' to the table's ROW FORMAT, or store it as PARQUET",
+            "ESCAPED BY '\\\\' to the table's ROW FORMAT, or store it as PARQUET".into(),
         );
         let output = TextOutput {
             layout,

@@ -40,7 +40,7 @@ impl Context<'_> {
         if !(5..=6200).contains(&megabytes) {
             bail!(Programming, "the table property 'write.maxfilesize.mb' takes a number from 5 to 6200");
         }
-        let naming: Naming = Box::new(move |slice, part| format!("{stem}_{slice:04}_part_{part:02}{extension}"));
+        let naming = Naming::by_slice(format!("{stem}_"), extension);
         let usual = self.destination_at(with_slash(&external.location), naming, format, fields);
         let folders = external
             .partitions

@@ -2,6 +2,7 @@
 
 mod copy;
 mod ddl;
+mod delegate;
 mod formats;
 mod glue;
 mod insert;
@@ -72,7 +73,7 @@ impl Context<'_> {
     pub fn external_table(&self, object: &Object, external: &ExternalDefinition) -> Result<ExternalTable> {
         let (name, lake) = (format!("{}.{}", self.schema_name(object), object.name()), self.lake_for(object));
         let mut description = external.description(&name)?;
-        description.tolerance.limit = self.settings.error_limit().map(|limit| (limit, "spectrum_query_maxerror"));
+        description.tolerance.limit = self.settings.error_limit();
         let listing = |location: &str| match external.input_format.ends_with("SymlinkTextInputFormat") {
             true => Listing::Symlinks(location.into()),
             false if external.keys().is_empty() && external.offloaded.is_none() => Listing::Location(location.into()),

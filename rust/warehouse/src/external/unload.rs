@@ -7,7 +7,7 @@ use expr::cast::to_varchar;
 use plan::{Node, Plan};
 use serde_json::json;
 use spectrum::write::{
-    Destination, Export, OutputFormat, TextLayout, TextOutput, Written, existing_files, remove_file, write_file,
+    Destination, Export, Naming, OutputFormat, TextLayout, TextOutput, Written, existing_files, remove_file, write_file,
 };
 use spectrum::{Compression, Lake, with_slash};
 use sql::bind::Relation;
@@ -101,7 +101,7 @@ fn output_format(options: &Options, written: &[&Field]) -> Result<(OutputFormat,
     };
     let compression = compression_of(options).unwrap_or(Compression::None);
     let (null, header, remedy) =
-        (options.get("null").unwrap_or_default().into(), options.has("header"), "ESCAPE, or use CSV");
+        (options.get("null").unwrap_or_default().into(), options.has("header"), "ESCAPE, or use CSV".into());
     Ok((
         OutputFormat::Text(TextOutput { layout, delimiter: delimiter_of(options)?, null, header, compression, remedy }),
         compression.extension().into(),
@@ -143,7 +143,7 @@ impl Context<'_> {
     pub(super) fn destination_at(
         &self,
         prefix: String,
-        naming: spectrum::write::Naming,
+        naming: Naming,
         format: OutputFormat,
         fields: Vec<Field>,
     ) -> Destination {
@@ -206,10 +206,7 @@ impl Context<'_> {
             bail!(Programming, "EXTENSION cannot hold a slash");
         }
         let parallel = !matches!(options.get("parallel"), Some("off" | "false"));
-        let naming = Box::new(move |slice, part| {
-            if parallel { format!("{slice:04}_part_{part:02}{extension}") } else { format!("{part:03}{extension}") }
-        });
-
+        let naming = Naming { stem: String::new(), first_slice: parallel.then_some(0), extension };
         let (lake, given) = (self.lake.with_access(access_of(options)?), super::anchored(&unload.prefix)?);
         let prefix = if is_partitioned || unload.prefix.ends_with('/') { with_slash(&given) } else { given.clone() };
         if options.has("cleanpath") && std::path::Path::new(prefix.trim_start_matches("file://")).parent().is_none() {
@@ -249,7 +246,13 @@ impl Context<'_> {
             slices: if parallel { usual.slices } else { 1 },
             ..usual
         };
-        let files = self.export(&lake, rows, to, &|_| {})?.finish(!options.has("json"))?;
+        // Workers show their files one by one, so they could replace one that the query has yet to read.
+        let delegated = if parallel && existing.is_empty() { self.export_on_fleet(&lake, &rows, &to)? } else { None };
+        let files = match delegated {
+            Some(files) if !files.is_empty() => files,
+            Some(_) => Export::new(lake.clone(), to, self.environment.workers).finish(!options.has("json"))?,
+            None => self.export(&lake, rows, to, &|_| {})?.finish(!options.has("json"))?,
+        };
         // Only now, so that a failure loses nothing and the query may read what it replaces.
         if options.has("cleanpath") {
             let new: HashSet<_> = files.iter().map(|file| file.url.as_str()).collect();

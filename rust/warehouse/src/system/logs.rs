@@ -2,7 +2,7 @@
 
 use columnar::source::Placement;
 use columnar::{Result, Value};
-use executor::ScanRows;
+use executor::{ScanRows, WorkerReport};
 
 use super::{Rows, View, row};
 use crate::DATABASE;
@@ -49,8 +49,8 @@ pub(super) const VIEWS: &[View] = &[
         name: "svl_s3query",
         columns: "userid:int query:int segment:int step:int node:int slice:int starttime:timestamp endtime:timestamp elapsed:bigint
                   external_table_name is_partitioned is_rrscan s3_scanned_rows:bigint s3_scanned_bytes:bigint
-                  s3query_returned_rows:bigint s3query_returned_bytes:bigint files:int splits:int",
-        rows: |context| steps(context, |_, step| external_scan(step, row![0, 0], |scan| row![&scan.table])),
+                  s3query_returned_rows:bigint s3query_returned_bytes:bigint files:int splits:int total_retries:int worker fragments:int",
+        rows: |context| steps(context, by_worker),
     },
     View {
         name: "svl_s3partition",
@@ -69,7 +69,10 @@ pub(super) const VIEWS: &[View] = &[
                 Placement::External { format, .. } => format[..1].to_owned() + &format[1..].to_lowercase(),
                 _ => String::new(),
             };
-            steps(context, |query, step| external_scan(step, Vec::new(), |scan| row![query.aborted, &scan.table, format(scan)]))
+            steps(context, |query, step| {
+                let describe = |scan: &ScanRecord| external_scan(step, Vec::new(), row![query.aborted, &scan.table, format(scan)], &totals(scan));
+                step.scan.iter().filter(|scan| scan.is_external()).map(describe).collect()
+            })
         },
     },
 ];
@@ -104,22 +107,32 @@ fn steps(context: &Context, describe: impl Fn(&QueryRecord, &StepRecord) -> Rows
         .collect())
 }
 
-fn external_scan(step: &StepRecord, place: Vec<Value>, name: impl Fn(&ScanRecord) -> Vec<Value>) -> Rows {
-    let describe = |scan: &ScanRecord| {
-        let times = row![step.started_at, step.ended_at, step.ended_at - step.started_at];
-        let counts = row![
-            flag(scan.partitions.is_some()),
-            flag(scan.skipped_blocks > 0),
-            scan.total().scanned,
-            scan.bytes,
-            scan.shipped_rows,
-            scan.shipped_bytes,
-            scan.files,
-            scan.splits
-        ];
-        [row![step.segment, step.step], place.clone(), times, name(scan), counts].concat()
+fn totals(scan: &ScanRecord) -> WorkerReport {
+    let ScanRecord { files, splits, bytes: scanned_bytes, shipped_rows, shipped_bytes, .. } = *scan;
+    let scanned_rows = scan.total().scanned;
+    WorkerReport { files, splits, scanned_rows, scanned_bytes, shipped_rows, shipped_bytes, ..WorkerReport::default() }
+}
+
+fn external_scan(step: &StepRecord, place: Vec<Value>, name: Vec<Value>, counts: &WorkerReport) -> Vec<Value> {
+    let times = row![step.started_at, step.ended_at, step.ended_at - step.started_at];
+    let is = |test: fn(&ScanRecord) -> bool| flag(step.scan.as_ref().is_some_and(test));
+    let flags = row![is(|scan| scan.partitions.is_some()), is(|scan| scan.skipped_blocks > 0)];
+    let WorkerReport { scanned_rows, scanned_bytes, shipped_rows, shipped_bytes, files, splits, .. } = *counts;
+    let counts = row![scanned_rows, scanned_bytes, shipped_rows, shipped_bytes, files, splits];
+    [row![step.segment, step.step], place, times, name, flags, counts].concat()
+}
+
+/// A row for each worker of a scan on the fleet, be it of a hot table; or one for an external scan at the leader.
+fn by_worker(_: &QueryRecord, step: &StepRecord) -> Rows {
+    let Some(scan) = &step.scan else { return Vec::new() };
+    let workers = scan.workers.iter().map(|(address, counts)| (Some(address), *counts));
+    let leader = (scan.workers.is_empty() && scan.is_external()).then(|| (None, totals(scan)));
+    let describe = |(node, (address, counts)): (usize, (Option<&String>, WorkerReport))| {
+        let retries = address.map(|_| counts.retries);
+        [external_scan(step, row![node, 0], row![&scan.table], &counts), row![retries, address, counts.fragments]]
+            .concat()
     };
-    step.scan.iter().filter(|scan| scan.is_external()).map(describe).collect()
+    workers.chain(leader).enumerate().map(describe).collect()
 }
 
 fn pruning(_: &QueryRecord, step: &StepRecord) -> Rows {
