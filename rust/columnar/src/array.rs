@@ -1,7 +1,7 @@
 use arrow::array::{BooleanBufferBuilder, NullBufferBuilder};
 use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
 
-use crate::select::gather;
+use crate::select::{gather, true_rows};
 use crate::{Layout, Strings, Value};
 
 #[derive(Clone, Debug)]
@@ -57,6 +57,24 @@ layout_access! {
     wides: Wide(Vec<i128>) -> [i128];
     floats: Float(Vec<f64>) -> [f64];
     strings: Text(Strings) -> Strings;
+}
+
+crate::vectorized! {
+    fn narrow(values: &[i128]) -> Option<Vec<i64>> {
+        let (mut narrow, mut excess) = (Vec::with_capacity(values.len()), 0);
+        for &value in values {
+            excess |= (value >> 64) as i64 ^ value as i64 >> 63;
+        }
+        (excess == 0).then(|| narrow.extend(values.iter().map(|&value| value as i64))).map(|()| narrow)
+    }
+}
+
+crate::vectorized! {
+    fn widen(values: &[i64]) -> Vec<i128> {
+        let mut wide = Vec::with_capacity(values.len());
+        wide.extend(values.iter().map(|&value| i128::from(value)));
+        wide
+    }
 }
 
 impl Array {
@@ -119,13 +137,32 @@ impl Array {
     /// The rows that are not NULL.
     pub fn valid_rows(&self) -> Vec<u32> {
         match &self.nulls {
-            Some(nulls) => nulls.inner().set_indices_u32().collect(),
+            Some(nulls) => true_rows(nulls.inner()),
             None => (0..self.len() as u32).collect(),
         }
     }
 
+    pub fn null_rows(&self) -> Vec<u32> {
+        self.nulls.as_ref().map(|nulls| true_rows(&!nulls.inner())).unwrap_or_default()
+    }
+
     pub fn without_nulls(&self) -> Self {
-        if self.nulls.is_some() { self.take(&self.valid_rows()) } else { self.clone() }
+        if self.nulls.is_some() { self.clone().with_nulls(None).take(&self.valid_rows()) } else { self.clone() }
+    }
+
+    /// Integers of either width in 64 bits, if all fit.
+    pub fn narrowed(&self) -> Option<Self> {
+        match &self.values {
+            Values::Int(_) => Some(self.clone()),
+            Values::Wide(values) => narrow(values).map(|values| Self::from(values).with_nulls(self.nulls.clone())),
+            _ => None,
+        }
+    }
+
+    /// 64-bit integers in 128 bits, and anything else as it is.
+    pub fn widened(self) -> Self {
+        let Values::Int(values) = &self.values else { return self };
+        Self::from(widen(values)).with_nulls(self.nulls)
     }
 
     /// An unscaled integer or decimal of either width.
@@ -183,7 +220,7 @@ impl Array {
             Layout::Int => parts.iter().map(Self::ints).collect::<Vec<_>>().concat().into(),
             Layout::Wide => parts.iter().map(Self::wides).collect::<Vec<_>>().concat().into(),
             Layout::Float => parts.iter().map(Self::floats).collect::<Vec<_>>().concat().into(),
-            Layout::Text => Strings::concat(parts.iter().map(Self::strings)).into(),
+            Layout::Text => Strings::joined(parts.iter().map(Self::strings)).into(),
         };
         let mut nulls = NullBufferBuilder::new(array.len());
         for part in parts {

@@ -43,14 +43,64 @@ fn last_word(bytes: &[u8]) -> u128 {
     bytes.iter().rev().fold(0, |word, &byte| word << 8 | u128::from(byte))
 }
 
-/// Fills `out` with the values from number `first` on, for widths up to 32.
-pub fn unpack(bytes: &[u8], width: u32, first: usize, out: &mut [u32]) {
+/// The values of some rows. No read waits for another, so their cache misses overlap.
+pub fn get_each<T>(bytes: &[u8], width: u32, rows: &[u32], convert: impl Fn(u64) -> T) -> Vec<T> {
+    let Some(last) = bytes.len().checked_sub(8).filter(|_| width <= 56) else {
+        return rows.iter().map(|&row| convert(get(bytes, width, row as usize))).collect();
+    };
+    let value = |&row: &u32| {
+        let bit = row as usize * width as usize;
+        let start = (bit / 8).min(last);
+        let word = u64::from_le_bytes(*bytes[start..].first_chunk().expect("eight bytes are left"));
+        convert(word.wrapping_shr((bit - start * 8) as u32) & !(u64::MAX << width))
+    };
+    rows.iter().map(value).collect()
+}
+
+/// Appends `count` values from number `first` on, for widths up to 32.
+pub fn unpack(bytes: &[u8], width: u32, first: usize, count: usize, out: &mut Vec<u32>) {
     // Groups of eight values start on a byte.
-    let head = (first.next_multiple_of(8) - first).min(out.len());
+    let head = (first.next_multiple_of(8) - first).min(count);
+    out.extend((first..first + head).map(|index| get(bytes, width, index) as u32));
     let groups = bytes.get((first + head) / 8 * width as usize..).unwrap_or_default();
-    let done = head + unpack_groups(groups, width, &mut out[head..]);
-    for index in (0..head).chain(done..out.len()) {
-        out[index] = get(bytes, width, first + index) as u32;
+    #[cfg(target_arch = "x86_64")]
+    if avx512::is_available() {
+        // SAFETY: the processor has the instructions.
+        return unsafe { avx512::unpack(groups, width, count - head, out) };
+    }
+    unpack_plainly(groups, width, count - head, out);
+}
+
+fn unpack_plainly(bytes: &[u8], width: u32, count: usize, out: &mut Vec<u32>) {
+    let start = out.len();
+    out.resize(start + count, 0);
+    let done = unpack_groups(bytes, width, &mut out[start..]);
+    (done..count).for_each(|index| out[start + index] = get(bytes, width, index) as u32);
+}
+
+/// `base + step * value` for the first `count` values.
+pub fn unpack_scaled(bytes: &[u8], width: u32, count: usize, base: i64, step: i64) -> Vec<i64> {
+    #[cfg(target_arch = "x86_64")]
+    if avx512::is_available() {
+        // SAFETY: the processor has the instructions.
+        return unsafe { avx512::unpack_scaled(bytes, width, count, base, step) };
+    }
+    if width > 32 {
+        return (0..count).map(|index| base.wrapping_add(step.wrapping_mul(get(bytes, width, index) as i64))).collect();
+    }
+    let mut offsets = Vec::new();
+    unpack_plainly(bytes, width, count, &mut offsets);
+    scale(&offsets, base, step)
+}
+
+crate::vectorized! {
+    pub fn scale(offsets: &[u32], base: i64, step: i64) -> Vec<i64> {
+        let mut values = Vec::with_capacity(offsets.len());
+        match step {
+            1 => values.extend(offsets.iter().map(|&offset| base.wrapping_add(offset.into()))),
+            _ => values.extend(offsets.iter().map(|&offset| base.wrapping_add(step.wrapping_mul(offset.into())))),
+        }
+        values
     }
 }
 
@@ -73,6 +123,80 @@ fn unpack_groups(bytes: &[u8], width: u32, out: &mut [u32]) -> usize {
         done += 8;
     }
     done
+}
+
+/// Each lane takes the word in which its value starts and the word after that, and shifts the pair into place.
+#[cfg(target_arch = "x86_64")]
+mod avx512 {
+    use std::arch::x86_64::*;
+
+    pub fn is_available() -> bool {
+        is_x86_feature_detected!("avx512vbmi2") && is_x86_feature_detected!("avx512dq")
+    }
+
+    /// Appends `count` values. `convert` makes a register of them from `step` bytes. Bytes past the end read as zero.
+    #[inline]
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vbmi2")]
+    fn extend<T: bytemuck::Pod>(
+        out: &mut Vec<T>,
+        count: usize,
+        bytes: &[u8],
+        step: usize,
+        convert: impl Fn(__m512i) -> __m512i,
+    ) {
+        let lanes = 64 / size_of::<T>();
+        out.reserve(count);
+        let (start, whole) = (out.len(), (count / lanes).min(bytes.len().saturating_sub(64) / step.max(1)));
+        let (source, target) = (bytes.as_ptr(), out.spare_capacity_mut().as_mut_ptr());
+        for index in 0..whole {
+            // Stored blocks come from main memory, a page at a time, where the processor does not look ahead itself.
+            _mm_prefetch::<_MM_HINT_T0>(source.wrapping_add(index * step + 2048).cast());
+            // SAFETY: `whole` leaves 64 bytes to read, and room for a register.
+            unsafe {
+                _mm512_storeu_si512(
+                    target.add(index * lanes).cast(),
+                    convert(_mm512_loadu_si512(source.add(index * step).cast())),
+                );
+            }
+        }
+        let first_bytes = |count: usize| !u64::MAX.unbounded_shl(count.min(64) as u32);
+        for index in whole..count.div_ceil(lanes) {
+            let rest = bytes.get(index * step..).unwrap_or_default();
+            // SAFETY: the masks keep to the bytes that there are, and to the room that was reserved.
+            unsafe {
+                let values = convert(_mm512_maskz_loadu_epi8(first_bytes(rest.len()), rest.as_ptr().cast()));
+                let room = first_bytes((count - index * lanes) * size_of::<T>());
+                _mm512_mask_storeu_epi8(target.add(index * lanes).cast(), room, values);
+            }
+        }
+        // SAFETY: the loops wrote `count` values.
+        unsafe { out.set_len(start + count) };
+    }
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vbmi2")]
+    pub fn unpack(bytes: &[u8], width: u32, count: usize, out: &mut Vec<u32>) {
+        let lanes = _mm512_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15);
+        let bits = _mm512_mullo_epi32(lanes, _mm512_set1_epi32(width as i32));
+        let (own, mask) = (_mm512_srli_epi32(bits, 5), _mm512_set1_epi32(!u32::MAX.unbounded_shl(width) as i32));
+        let next = _mm512_add_epi32(own, _mm512_set1_epi32(1));
+        extend(out, count, bytes, width as usize * 2, |words| {
+            let (low, high) = (_mm512_permutexvar_epi32(own, words), _mm512_permutexvar_epi32(next, words));
+            _mm512_and_si512(_mm512_shrdv_epi32(low, high, bits), mask)
+        });
+    }
+
+    #[target_feature(enable = "avx512f,avx512bw,avx512dq,avx512vbmi2")]
+    pub fn unpack_scaled(bytes: &[u8], width: u32, count: usize, base: i64, step: i64) -> Vec<i64> {
+        let bits = _mm512_mullo_epi64(_mm512_setr_epi64(0, 1, 2, 3, 4, 5, 6, 7), _mm512_set1_epi64(width.into()));
+        let (own, mask) = (_mm512_srli_epi64(bits, 6), _mm512_set1_epi64(!u64::MAX.unbounded_shl(width) as i64));
+        let (next, mut out) = (_mm512_add_epi64(own, _mm512_set1_epi64(1)), Vec::new());
+        extend(&mut out, count, bytes, width as usize, |words| {
+            let (low, high) = (_mm512_permutexvar_epi64(own, words), _mm512_permutexvar_epi64(next, words));
+            let values = _mm512_and_si512(_mm512_shrdv_epi64(low, high, bits), mask);
+            _mm512_add_epi64(_mm512_mullo_epi64(values, _mm512_set1_epi64(step)), _mm512_set1_epi64(base))
+        });
+        out
+    }
 }
 
 #[cfg(target_arch = "x86_64")]
@@ -129,10 +253,16 @@ mod tests {
             pack(values.iter().copied(), width, &mut bytes);
             assert_eq!(bytes.len(), packed_bytes(values.len(), width));
             assert!((0..values.len()).all(|index| get(&bytes, width, index) == values[index]), "width {width}");
+            let rows: Vec<_> = (0..values.len() as u32).collect();
+            assert_eq!(get_each(&bytes, width, &rows, |value| value), values, "width {width}");
+            let scaled: Vec<_> = values.iter().map(|&value| (value as i64).wrapping_mul(3).wrapping_sub(7)).collect();
+            assert_eq!(unpack_scaled(&bytes, width, values.len(), -7, 3), scaled, "width {width}");
             for first in (0..10).filter(|_| width <= 32) {
-                let mut out = vec![0; values.len() - first];
-                unpack(&bytes, width, first, &mut out);
-                assert!(out.iter().zip(&values[first..]).all(|(&a, &b)| u64::from(a) == b), "width {width}");
+                let (mut out, mut plain) = (Vec::new(), Vec::new());
+                unpack(&bytes, width, first, values.len() - first, &mut out);
+                unpack_plainly(&bytes, width, values.len(), &mut plain);
+                assert!(out.iter().map(|&value| u64::from(value)).eq(values[first..].iter().copied()), "width {width}");
+                assert_eq!(out, plain[first..], "width {width}");
             }
         }
     }

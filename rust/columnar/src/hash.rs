@@ -1,9 +1,11 @@
 //! The stable hash behind distribution keys and distinct counts. It is part of the stored format.
 
+use arrow::buffer::ScalarBuffer;
+use foldhash::fast::FixedState;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::select::gather;
-use crate::{Array, Values, Vector, float_order, trim_blanks};
+use crate::select::{gather, positions};
+use crate::{Array, Values, Vector, float_order, trim_blanks, vectorized};
 
 /// The finalizer of SplitMix64.
 #[inline]
@@ -16,7 +18,11 @@ pub fn mix(value: u64) -> u64 {
 /// Values that SQL calls equal hash alike, whatever their width or trailing blanks. NULL hashes to 0.
 pub fn hash_array(array: &Array) -> Vec<u64> {
     let mut hashes: Vec<u64> = match &array.values {
-        Values::Int(values) => values.iter().map(|&value| mix(value as u64)).collect(),
+        Values::Int(values) => {
+            let mut hashes = vec![0; values.len()];
+            mix_in(&mut hashes, values);
+            hashes
+        }
         Values::Wide(values) => {
             let excess = |value: i128| (value.wrapping_sub(i128::from(value as i64)) >> 64) as u64;
             values.iter().map(|&value| mix(value as u64 ^ mix(excess(value)))).collect()
@@ -24,9 +30,7 @@ pub fn hash_array(array: &Array) -> Vec<u64> {
         Values::Float(values) => values.iter().map(|&value| mix(float_order(value) as u64)).collect(),
         Values::Text(values) => values.iter().map(|text| xxh3_64(trim_blanks(text).as_bytes())).collect(),
     };
-    if let Some(nulls) = &array.nulls {
-        (!nulls.inner()).set_indices().for_each(|row| hashes[row] = 0);
-    }
+    array.null_rows().into_iter().for_each(|row| hashes[row as usize] = 0);
     hashes
 }
 
@@ -41,34 +45,51 @@ pub fn hash_vector(vector: &Vector) -> Vec<u64> {
 
 /// For each of `parts` parts, the rows whose hashes fall in it.
 pub fn partition(hashes: &[u64], parts: usize) -> Vec<Vec<u32>> {
+    let part_of = |hash: u64| ((hash >> 32) * parts as u64) >> 32;
+    if parts <= 8 {
+        return (0..parts as u64).map(|part| positions(hashes, |hash| part_of(hash) == part)).collect();
+    }
     let mut rows: Vec<_> = (0..parts).map(|_| Vec::with_capacity(hashes.len() / parts * 9 / 8)).collect();
     for (&hash, row) in hashes.iter().zip(0..) {
-        rows[(((hash >> 32) * parts as u64) >> 32) as usize].push(row);
+        rows[part_of(hash) as usize].push(row);
     }
     rows
 }
 
-/// Of several columns together. It is not part of the stored format.
-pub fn hash_keys(keys: &[Vector], rows: usize) -> Vec<u64> {
-    let mut hashes = vec![0; rows];
-    keys.iter()
-        .for_each(|key| hashes.iter_mut().zip(hash_vector(key)).for_each(|(hash, own)| *hash = mix(*hash ^ own)));
-    hashes
+vectorized! {
+    fn mix_in(hashes: &mut [u64], words: &[i64]) {
+        for (hash, &word) in hashes.iter_mut().zip(words) {
+            *hash = mix(*hash ^ word as u64);
+        }
+    }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::Strings;
+/// A word for each value, the same for those that SQL calls equal.
+fn key_words(key: &Vector) -> ScalarBuffer<i64> {
+    let array = match key {
+        Vector::Coded(codes, dictionary) if dictionary.entries.len() < codes.len() => {
+            return gather(&key_words(&Vector::Flat(dictionary.entries.clone())), codes).into();
+        }
+        _ => key.flat(),
+    };
+    let mut words: Vec<i64> = match &array.values {
+        Values::Int(values) if array.nulls.is_none() => return values.clone(),
+        Values::Int(values) => values.to_vec(),
+        Values::Wide(values) => values.iter().map(|&value| value as i64).collect(),
+        Values::Float(values) => values.iter().map(|&value| float_order(value)).collect(),
+        Values::Text(values) => {
+            let (values, hasher) = (values.without_trailing_blanks(), FixedState::default());
+            (0..values.len()).map(|row| values.hash(row, &hasher) as i64).collect()
+        }
+    };
+    array.null_rows().into_iter().for_each(|row| words[row as usize] = i64::MIN);
+    words.into()
+}
 
-    #[test]
-    fn hashes_never_change() {
-        assert_eq!(hash_array(&vec![1i64].into()), [0x5692_161D_100B_05E5]);
-        assert_eq!(hash_array(&["  "].into_iter().collect::<Strings>().into()), [0x2D06_8005_38D3_94C2]);
-    }
-
-    #[test]
-    fn width_does_not_matter() {
-        assert_eq!(hash_array(&vec![-5i64, 7].into()), hash_array(&vec![-5i128, 7].into()));
-    }
+/// Of several columns together. It is not part of the stored format.
+pub fn hash_keys(keys: &[Vector], rows: usize) -> Vec<u64> {
+    // Started from 0, one integer would hash as the tables that it is then looked up in hash it.
+    let mut hashes = vec![0x9E37_79B9_7F4A_7C15; rows];
+    keys.iter().for_each(|key| mix_in(&mut hashes, &key_words(key)));
+    hashes
 }

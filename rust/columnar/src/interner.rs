@@ -1,5 +1,3 @@
-use std::hash::{BuildHasher, Hasher};
-
 use foldhash::fast::RandomState;
 
 use crate::strings::INLINE_BYTES;
@@ -80,17 +78,9 @@ impl Interner {
 
     /// A pass of its own, so that the cache misses of the probes that follow overlap.
     fn hashes(&self, strings: &Strings) -> Vec<u32> {
-        let hash = |(row, &view): (usize, &u128)| {
-            let mut hasher = self.hasher.build_hasher();
-            if view as u32 as usize <= INLINE_BYTES {
-                hasher.write_u128(view);
-            } else {
-                hasher.write(strings.get(row).as_bytes());
-            }
-            // Multiplying spreads keys that differ in a few bytes, which linear probing needs.
-            (hasher.finish().wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32
-        };
-        strings.views().iter().enumerate().map(hash).collect()
+        // Multiplying spreads keys that differ in a few bytes, which linear probing needs.
+        let hash = |row| (strings.hash(row, &self.hasher).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> 32) as u32;
+        (0..strings.len()).map(hash).collect()
     }
 
     /// The string's id, or the free slot where it belongs.

@@ -1,6 +1,6 @@
 //! Choosing and fetching rows. A selection is an ascending list of row numbers.
 
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, NullBuffer};
 
 /// Compiles a function once per instruction set, and picks the best at run time.
 #[macro_export]
@@ -14,14 +14,43 @@ macro_rules! vectorized {
     };
 }
 
+/// The values at each index shifted right by `SHIFT`.
+#[inline]
+fn fetch<T: Copy, const SHIFT: u32>(values: &[T], indices: &[u32]) -> Vec<T> {
+    // One check in vector lanes costs less than one for each index.
+    assert!(indices.is_empty() || ((greatest(indices) >> SHIFT) as usize) < values.len(), "a row is out of range");
+    // SAFETY: the greatest index was just checked.
+    indices.iter().map(|&index| unsafe { *values.get_unchecked((index >> SHIFT) as usize) }).collect()
+}
+
 #[inline]
 pub fn gather<T: Copy>(values: &[T], rows: &[u32]) -> Vec<T> {
-    // Clamping, unlike a bounds check, leaves the loop without a branch. Callers pass rows in range.
-    let Some(last) = values.len().checked_sub(1) else {
-        assert!(rows.is_empty(), "rows taken from no values");
-        return Vec::new();
-    };
-    rows.iter().map(|&row| values[(row as usize).min(last)]).collect()
+    fetch::<T, 0>(values, rows)
+}
+
+/// For each bit's position, its word, in a bitmap that has a word for every 32.
+pub fn fetch_words<T: Copy>(words: &[T], bits: &[u32]) -> Vec<T> {
+    fetch::<T, 5>(words, bits)
+}
+
+vectorized! {
+    /// How far each value is above `least`; `last` for those that are below it or further.
+    pub fn offsets(values: &[i64], least: i64, last: u32) -> Vec<u32> {
+        let mut offsets = Vec::with_capacity(values.len());
+        offsets.extend(values.iter().map(|value| (value.wrapping_sub(least) as u64).min(last.into()) as u32));
+        offsets
+    }
+}
+
+/// The rows whose bit is set in the bitmap. Only fetching the words is done row by row.
+pub fn members(bitmap: &[u32], bits: &[u32]) -> Vec<u32> {
+    pair_positions(&fetch_words(bitmap, bits), bits, |word, bit| word >> (bit % 32) & 1 == 1)
+}
+
+/// The positions of the values that pass `test`, which should have no branch so that it runs in vector lanes.
+#[inline]
+pub fn positions<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> Vec<u32> {
+    pair_positions(values, values, |value, _| test(value))
 }
 
 /// For each byte, the positions of its set bits.
@@ -53,20 +82,20 @@ fn top_bits(bytes: [u8; 16]) -> u64 {
 }
 
 vectorized! {
-    /// The positions of the values that pass `test`, which should have no branch so that it runs in vector lanes.
-    pub fn positions<T: Copy, F: Fn(T) -> bool>(values: &[T], test: F) -> Vec<u32> {
-        let (chunks, rest) = values.as_chunks::<64>();
+    /// As [`positions`], of two values side by side.
+    pub fn pair_positions<T: Copy, F: Fn(T, T) -> bool>(left: &[T], right: &[T], test: F) -> Vec<u32> {
+        let ((chunks, rest), (other_chunks, other_rest)) = (left.as_chunks::<64>(), right[..left.len()].as_chunks::<64>());
         let mut masks = vec![0; chunks.len() + 1];
-        for (mask, chunk) in masks.iter_mut().zip(chunks) {
+        for ((mask, chunk), other_chunk) in masks.iter_mut().zip(chunks).zip(other_chunks) {
             let mut flags = [0u8; 64];
-            for (flag, &value) in flags.iter_mut().zip(chunk) {
-                *flag = if test(value) { 0xFF } else { 0 };
+            for ((flag, &value), &other) in flags.iter_mut().zip(chunk).zip(other_chunk) {
+                *flag = if test(value, other) { 0xFF } else { 0 };
             }
             let [a, b, c, d] = bytemuck::cast(flags);
             *mask = top_bits(a) | top_bits(b) << 16 | top_bits(c) << 32 | top_bits(d) << 48;
         }
-        for (bit, &value) in rest.iter().enumerate() {
-            masks[chunks.len()] |= u64::from(test(value)) << bit;
+        for (bit, (&value, &other)) in rest.iter().zip(other_rest).enumerate() {
+            masks[chunks.len()] |= u64::from(test(value, other)) << bit;
         }
         set_bits(&masks)
     }
@@ -156,11 +185,14 @@ pub fn rows_where(rows: usize, mut test: impl FnMut(usize) -> bool) -> Vec<u32> 
     selected
 }
 
+pub fn true_rows(bits: &BooleanBuffer) -> Vec<u32> {
+    set_bits(&bits.bit_chunks().iter_padded().collect::<Vec<_>>())
+}
+
 /// Puts one value in each valid row of `nulls`, and `filler` in the others.
 pub fn spread<T: Copy>(values: &[T], nulls: &NullBuffer, filler: T) -> Vec<T> {
     let mut spread = vec![filler; nulls.len()];
-    let valid = set_bits(&nulls.inner().bit_chunks().iter_padded().collect::<Vec<_>>());
-    valid.iter().zip(values).for_each(|(&row, &value)| spread[row as usize] = value);
+    true_rows(nulls.inner()).iter().zip(values).for_each(|(&row, &value)| spread[row as usize] = value);
     spread
 }
 

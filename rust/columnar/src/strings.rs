@@ -1,11 +1,14 @@
 //! Text in Arrow's view layout: 16 bytes per value, holding up to 12 bytes inline or pointing into a buffer.
 
+use std::hash::{BuildHasher, Hasher};
 use std::sync::Arc;
 
 use arrow::array::StringViewArray;
 use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
+use foldhash::HashMap;
+use memchr::memmem::Finder;
 
-use crate::select::gather;
+use crate::select::{gather, positions};
 
 pub(crate) const INLINE_BYTES: usize = 12;
 /// A view's offset is a signed 32-bit number.
@@ -126,6 +129,17 @@ impl Strings {
         &self.views
     }
 
+    #[inline]
+    pub(crate) fn hash(&self, row: usize, state: &impl BuildHasher) -> u64 {
+        let (mut hasher, view) = (state.build_hasher(), self.views[row]);
+        if view_length(view) <= INLINE_BYTES {
+            hasher.write_u128(view)
+        } else {
+            hasher.write(self.get(row).as_bytes())
+        }
+        hasher.finish()
+    }
+
     pub fn lengths(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
         self.views.iter().map(|&view| view_length(view))
     }
@@ -154,6 +168,36 @@ impl Strings {
         Self { views: views.into(), buffers: self.buffers.clone() }
     }
 
+    /// The rows that may hold the needle: all that do, and few others.
+    ///
+    /// Values that lie one after another, as a block or a page has them, are searched in one pass.
+    pub fn may_contain(&self, finder: &Finder) -> Vec<u32> {
+        let needle = finder.needle().len();
+        let mut rows = positions(&self.views, |view| view_length(view) >= needle);
+        let place = |view: u128| ((view >> 64) as u32 as usize, (view >> 96) as usize);
+        let long = || self.views.iter().copied().filter(|&view| view_length(view) > INLINE_BYTES);
+        let (Some(first), Some(last)) = (long().next(), long().next_back()) else { return rows };
+        let ((buffer, mut searched), end) = (place(first), place(last).1 + view_length(last));
+        if place(last).0 != buffer || end.wrapping_sub(searched) / 2 > self.spilled_bytes() {
+            return rows;
+        }
+        let bytes = &self.buffers[buffer][..end];
+        let find = |start: usize| finder.find(&bytes[start..]).map_or(end, |at| start + at);
+        // No match starts from `searched` up to `found`.
+        let mut found = find(searched);
+        rows.retain(|&row| {
+            let view = self.views[row as usize];
+            let ((own, start), length) = (place(view), view_length(view));
+            if length <= INLINE_BYTES || own != buffer || start < searched || start + length > end {
+                return true;
+            } else if found < start {
+                (searched, found) = (start, find(start));
+            }
+            found + needle <= start + length
+        });
+        rows
+    }
+
     pub fn has_trailing_blanks(&self) -> bool {
         // Reading one byte before an empty value finds its length, which is no blank.
         let last_byte = |view: &u128| match view_length(*view) {
@@ -178,6 +222,28 @@ impl Strings {
         if held == 0 || held <= 2 * self.spilled_bytes() { self.clone() } else { Self::concat([self].into_iter()) }
     }
 
+    /// The values end to end. Their bytes stay where they are, unless that is in too many buffers.
+    pub fn joined<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+        let rows = parts.clone().map(Self::len).sum::<usize>();
+        let (mut views, mut buffers, mut firsts) = (Vec::with_capacity(rows), Vec::new(), HashMap::default());
+        for part in parts.clone() {
+            let first = *firsts.entry(part.buffers.as_ptr()).or_insert_with(|| {
+                let first = buffers.len();
+                buffers.extend(
+                    part.buffers.iter().filter(|_| part.buffers.iter().any(|buffer| !buffer.is_empty())).cloned(),
+                );
+                (first as u128) << 64
+            });
+            if buffers.len() > 16 + rows / 16 {
+                return Self::concat(parts);
+            }
+            let moved = |&view: &u128| view + if view_length(view) > INLINE_BYTES { first } else { 0 };
+            views.extend(part.views.iter().map(moved));
+        }
+        Self { views: views.into(), buffers: buffers.into() }
+    }
+
+    /// The values end to end, in buffers of their own.
     pub fn concat<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let mut builder = StringsBuilder::with_capacity(parts.clone().map(Self::len).sum());
         builder.current.reserve(parts.clone().map(Self::spilled_bytes).sum::<usize>().min(BUFFER_LIMIT));

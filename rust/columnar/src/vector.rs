@@ -3,7 +3,7 @@ use std::sync::{Arc, OnceLock};
 
 use arrow::buffer::ScalarBuffer;
 
-use crate::select::gather;
+use crate::select::{gather, members, positions};
 use crate::{Array, BLOCK_ROWS, Layout, Strings, Value};
 
 /// Values that many rows refer to by position. Entries may repeat, be NULL, or be used by no row.
@@ -11,13 +11,28 @@ use crate::{Array, BLOCK_ROWS, Layout, Strings, Value};
 pub struct Dictionary {
     id: u64,
     pub entries: Array,
-    truths: OnceLock<Vec<bool>>,
+    is_repeated: bool,
+    truths: OnceLock<Truths>,
+}
+
+/// Which boolean entries are true.
+#[derive(Debug)]
+enum Truths {
+    /// From the first on, so many: what a comparison gives on a sorted dictionary.
+    Stretch(u32, u32),
+    Bitmap(Vec<u32>),
 }
 
 impl Dictionary {
     pub fn new(entries: Array) -> Arc<Self> {
+        Self::for_rows(entries, usize::MAX)
+    }
+
+    /// For so many rows in all.
+    pub fn for_rows(entries: Array, rows: usize) -> Arc<Self> {
         static NEXT_ID: AtomicU64 = AtomicU64::new(1);
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), entries, truths: OnceLock::new() })
+        let is_repeated = entries.layout() == Layout::Text || entries.len() * 8 <= rows;
+        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), entries, is_repeated, truths: OnceLock::new() })
     }
 
     /// Never reused, so work done per entry can be remembered under it.
@@ -25,12 +40,31 @@ impl Dictionary {
         self.id
     }
 
-    /// Which boolean entries are true, a byte each, for filters to look up.
-    pub fn truths(&self) -> &[bool] {
-        self.truths.get_or_init(|| {
-            let values = self.entries.ints().iter().enumerate();
-            values.map(|(entry, &value)| value != 0 && self.entries.is_valid(entry)).collect()
-        })
+    /// The rows whose boolean entries are true.
+    pub fn true_rows(&self, codes: &[u32]) -> Vec<u32> {
+        match self.truths.get_or_init(|| Truths::of(&self.entries)) {
+            &Truths::Stretch(first, count) => positions(codes, |code| code.wrapping_sub(first) < count),
+            Truths::Bitmap(words) if let &[word] = words.as_slice() => {
+                positions(codes, |code| word >> (code % 32) & 1 == 1)
+            }
+            Truths::Bitmap(words) => members(words, codes),
+        }
+    }
+}
+
+impl Truths {
+    fn of(entries: &Array) -> Self {
+        let mut held = positions(entries.ints(), |value| value != 0);
+        if let Some(nulls) = &entries.nulls {
+            held.retain(|&entry| nulls.is_valid(entry as usize));
+        }
+        let first = held.first().copied().unwrap_or(0);
+        if held.last().is_none_or(|last| (last - first) as usize == held.len() - 1) {
+            return Self::Stretch(first, held.len() as u32);
+        }
+        let mut words = vec![0; entries.len().div_ceil(32)];
+        held.iter().for_each(|entry| words[*entry as usize / 32] |= 1 << (entry % 32));
+        Self::Bitmap(words)
     }
 }
 
@@ -74,6 +108,36 @@ impl Vector {
             Self::Flat(array) => array.clone(),
             Self::Coded(codes, dictionary) => dictionary.entries.take(codes),
             Self::Constant(value, rows) => value.take(&vec![0; *rows]),
+        }
+    }
+
+    /// The rows that are not NULL.
+    pub fn valid_rows(&self) -> Vec<u32> {
+        let entries = self.entries();
+        match self {
+            // The usual dictionary has one NULL, at its end.
+            Self::Coded(codes, _) if entries.null_count() == 1 && !entries.is_valid(entries.len() - 1) => {
+                let null = entries.len() as u32 - 1;
+                positions(codes, |code| code != null)
+            }
+            _ => self.flat().valid_rows(),
+        }
+    }
+
+    /// Numbers that few rows share are cheaper to work on row by row than entry by entry.
+    pub fn decoded_unless_repeated(self) -> Self {
+        match &self {
+            Self::Coded(_, dictionary) if !dictionary.is_repeated => Self::Flat(self.flat()),
+            _ => self,
+        }
+    }
+
+    /// See [`Array::widened`].
+    pub fn widened(self) -> Self {
+        match self {
+            _ if self.entries().layout() != Layout::Int => self,
+            Self::Constant(value, rows) => Self::Constant(value.widened(), rows),
+            _ => Self::Flat(self.flat().widened()),
         }
     }
 

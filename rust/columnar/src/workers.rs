@@ -3,6 +3,7 @@ use std::collections::HashMap;
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 use rayon::{ThreadPool, ThreadPoolBuilder};
@@ -12,6 +13,7 @@ use crate::{Error, PerProcess, Result};
 
 /// Deep expressions recurse; only the pages that are touched cost memory.
 const STACK_BYTES: usize = 256 << 20;
+const SPIN: Duration = Duration::from_micros(200);
 
 /// A number of threads to work with: the caller's own, and others from a pool as they are free. Work therefore never
 /// waits for the pool. Connections that ask for the same number share one, started on first use.
@@ -128,6 +130,11 @@ impl Workers {
             pool.spawn(move || Task::help(task, || share.work()));
         }
         share.work();
+        // The last item mostly ends sooner than a sleeping thread would wake.
+        let spinning = Instant::now();
+        while share.state.lock().finished < count && spinning.elapsed() < SPIN {
+            std::thread::yield_now();
+        }
         // A statement that is told to stop must still see its helpers out.
         while wait_for(|| share.is_finished().then_some(())).is_err() {}
         let failure = share.state.lock().failure.take();

@@ -177,7 +177,7 @@ impl Sink for Top<'_> {
         self.held.extend((batch.rows > 0).then(|| batch.owned()));
         if self.rows >= self.limit * 2 + 64 {
             let all = concat(std::mem::take(&mut self.held), self.columns, Workers::ONE)?;
-            let best = all.take(&order_of(&all, self.directions, Workers::ONE)?[..self.limit]);
+            let best = all.take(&order_of(&all, self.directions, Workers::ONE)?[..self.limit]).owned();
             let last = best.columns[0].flat().value(self.limit - 1);
             self.entry = Some(Evaluator::new(&self.entry_condition(self.columns[0].expr(), &last), self.columns)?);
             if let Some((key, bound)) = self.scanned {

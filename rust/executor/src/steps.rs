@@ -44,7 +44,7 @@ impl Projection {
         let mut common = Vec::new();
         while let Some(part) = repeated_part(&exprs) {
             let column = Column::for_expr("", &part);
-            common.push(Evaluator::new(&part, &columns)?);
+            common.push_mut(Evaluator::new(&part, &columns)?).narrow();
             exprs = exprs
                 .into_iter()
                 .map(|expr| expr.replace(&mut |other| other.same_value(&part).then(|| column.expr())))
@@ -52,6 +52,11 @@ impl Projection {
             columns.push(column);
         }
         Ok(Self { common, outputs: exprs.iter().map(|expr| Evaluator::new(expr, &columns)).collect::<Result<_>>()? })
+    }
+
+    /// See [`Evaluator::narrow`].
+    pub fn narrow(&mut self, output: usize) {
+        self.outputs[output].narrow();
     }
 
     /// Picks some of the columns.

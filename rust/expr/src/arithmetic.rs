@@ -1,8 +1,8 @@
 //! Arithmetic with Redshift's result types. Every overflow and division by zero is an error.
 
 use columnar::arrow_io::{interval, interval_parts};
-use columnar::select::min_max;
-use columnar::{Array, Layout, Result, SqlType, Vector, bail, error, vectorized};
+use columnar::select::{min_max, positions};
+use columnar::{Array, Result, SqlType, Vector, bail, error, vectorized};
 
 use crate::calendar::{self, MICROS_PER_DAY};
 use crate::cast::{CastMode, cast};
@@ -136,9 +136,11 @@ fn exact(call: Call, operator: Operator, ty: SqlType) -> Expr {
         })
     };
     let in_lanes = excess_scale == 0 && (operator != Divide || scale + s2 == s1);
-    call.kernel(ty, move |args, rows| match in_lanes.then(|| proven(args, rows, operator, factors, ty)).flatten() {
-        Some(results) => Ok(results),
-        None => map_exact(args, rows, ty, &compute),
+    call.in_either_width().kernel(ty, move |args, rows| {
+        match in_lanes.then(|| proven(args, rows, operator, factors, ty)).flatten() {
+            Some(results) => Ok(results),
+            None => map_exact(args, rows, ty, &compute),
+        }
     })
 }
 
@@ -153,7 +155,7 @@ pub fn average(sum: Expr, count: Expr, ty: SqlType) -> Result<Expr> {
 
 /// Computes in 64 bits without checks, if the operands' ranges prove that nothing overflows.
 fn proven(args: &[Vector], rows: usize, operator: Operator, factors: (i128, i128), ty: SqlType) -> Option<Array> {
-    let (left, right) = (narrowed(args[0].entries())?, narrowed(args[1].entries())?);
+    let (left, right) = (args[0].entries().narrowed()?, args[1].entries().narrowed()?);
     let magnitude = |values: &[i64], factor: i128| {
         let (least, greatest) = min_max(values);
         i128::from(least.unsigned_abs().max(greatest.unsigned_abs())).checked_mul(factor)
@@ -179,55 +181,18 @@ fn proven(args: &[Vector], rows: usize, operator: Operator, factors: (i128, i128
         Divide => zip_with(left, right, rows, |a, b| a / b),
         Modulo => zip_with(left, right, rows, |a, b| a * f1 % (b * f2)),
     };
-    let results = if ty.layout() == Layout::Wide { widen(&results) } else { results.into() };
-    Some(results.with_nulls(any_null(args, rows)))
-}
-
-vectorized! {
-    pub(crate) fn widen(values: &[i64]) -> Array {
-        let mut wide = vec![0; values.len()];
-        for (wide, &value) in wide.iter_mut().zip(values) {
-            *wide = i128::from(value);
-        }
-        wide.into()
-    }
-}
-
-/// The values as 64-bit integers, if all fit.
-fn narrowed(array: &Array) -> Option<Array> {
-    if array.layout() == Layout::Int {
-        return Some(array.clone());
-    }
-    let mut fits = true;
-    let narrow = |&value: &i128| {
-        fits &= i128::from(value as i64) == value;
-        value as i64
-    };
-    let values: Vec<i64> = array.wides().iter().map(narrow).collect();
-    fits.then(|| values.into())
+    Some(Array::from(results).with_nulls(any_null(args, rows)))
 }
 
 vectorized! {
     /// An operand of length 1 is a constant.
-    fn zip_with<T: Copy + Default, F: Fn(T, T) -> T>(left: &[T], right: &[T], rows: usize, combine: F) -> Vec<T> {
-        let mut results = vec![T::default(); rows];
+    fn zip_with<T: Copy, F: Fn(T, T) -> T>(left: &[T], right: &[T], rows: usize, combine: F) -> Vec<T> {
+        let mut results = Vec::with_capacity(rows);
         match (left, right) {
-            (&[a], &[b]) => results.fill(combine(a, b)),
-            (&[a], _) => {
-                for (result, &b) in results.iter_mut().zip(right) {
-                    *result = combine(a, b);
-                }
-            }
-            (_, &[b]) => {
-                for (result, &a) in results.iter_mut().zip(left) {
-                    *result = combine(a, b);
-                }
-            }
-            _ => {
-                for ((result, &a), &b) in results.iter_mut().zip(left).zip(right) {
-                    *result = combine(a, b);
-                }
-            }
+            (&[a], &[b]) => results.resize(rows, combine(a, b)),
+            (&[a], _) => results.extend(right.iter().map(|&b| combine(a, b))),
+            (_, &[b]) => results.extend(left.iter().map(|&a| combine(a, b))),
+            _ => results.extend(left.iter().zip(right).map(|(&a, &b)| combine(a, b))),
         }
         results
     }
@@ -245,7 +210,7 @@ fn floats(args: &[Vector], rows: usize, operator: Operator, ty: SqlType) -> Resu
     if ty == SqlType::Real {
         results.iter_mut().for_each(|result| *result = f64::from(*result as f32));
     }
-    let suspect = !results.iter().fold(true, |finite, result| finite & result.is_finite());
+    let suspect = !positions(&results, |result| !result.is_finite()).is_empty();
     let results = Array::from(results).with_nulls(any_null(args, rows));
     if suspect {
         map_numbers(&[args[0].clone(), args[1].clone(), Vector::Flat(results.clone())], rows, |row| {

@@ -2,7 +2,7 @@
 
 use columnar::arrow_io::{hex, unhex};
 use columnar::select::min_max;
-use columnar::{Array, Batch, Layout, Misfit, Result, SqlType, Strings, Value, Vector, bail, error, trim_blanks};
+use columnar::{Array, Batch, Misfit, Result, SqlType, Strings, Value, Values, Vector, bail, error, trim_blanks};
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{MICROS_PER_DAY, checked_timestamp, split};
@@ -184,10 +184,10 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
             {
                 call = call.never_fails();
             }
-            call.kernel(to, move |args, rows| rescale(args, rows, from, to))
+            call.in_either_width().kernel(to, move |args, rows| rescale(args, rows, from, to))
         }
         (_, Double) if from.digits().is_some() => {
-            call.never_fails().floats(to, move |row| Ok(decimal::to_float(row.exact(0), from.scale())))
+            call.never_fails().in_either_width().kernel(to, move |args, _| Ok(to_floats(&args[0].flat(), from.scale())))
         }
         (_, Real) if from.digits().is_some() => via(call, Double)?,
         (Real, Double) => unchanged(call),
@@ -213,6 +213,14 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
     })
 }
 
+fn to_floats(numbers: &Array, scale: u8) -> Array {
+    let floats: Vec<_> = match &numbers.values {
+        Values::Int(values) if scale == 0 => values.iter().map(|&value| value as f64).collect(),
+        _ => (0..numbers.len()).map(|row| decimal::to_float(numbers.exact(row), scale)).collect(),
+    };
+    Array::from(floats).with_nulls(numbers.nulls.clone())
+}
+
 /// The nearest REAL, unless the value is too large for one.
 pub(crate) fn to_real(value: f64) -> Option<f64> {
     Some(f64::from(value as f32)).filter(|real| real.is_finite() || !value.is_finite())
@@ -220,7 +228,7 @@ pub(crate) fn to_real(value: f64) -> Option<f64> {
 
 fn rescale(args: &[Vector], rows: usize, from: SqlType, to: SqlType) -> Result<Array> {
     if let Vector::Flat(array) = &args[0]
-        && from.layout() == Layout::Int
+        && let Some(array) = array.narrowed()
         && let Some(growth @ ..=18) = to.scale().checked_sub(from.scale())
     {
         let (factor, (least, greatest)) = (power_of_ten(growth), min_max(array.ints()));
@@ -233,7 +241,6 @@ fn rescale(args: &[Vector], rows: usize, from: SqlType, to: SqlType) -> Result<A
                 1 => array.clone(),
                 _ => array.ints().iter().map(|value| value * factor as i64).collect::<Vec<_>>().into(),
             };
-            let scaled = if to.layout() == Layout::Wide { crate::arithmetic::widen(scaled.ints()) } else { scaled };
             return Ok(scaled.with_nulls(array.nulls.clone()));
         }
     }

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use columnar::select::{complement, positions, rows_where};
+use columnar::select::{complement, pair_positions, positions, rows_where};
 use columnar::{Array, Strings, Values, Vector, float_order};
 
 use crate::Comparison;
@@ -94,7 +94,12 @@ fn text_with_constant(comparison: Comparison, values: &Strings, constant: &Strin
             rows
         }
         Comparison::NotEq => complement(&text_with_constant(Comparison::Eq, values, constant), values.len()),
-        _ => by_ordering(comparison, values.len(), |row| values.get(row).cmp(text)),
+        _ => {
+            // The first four bytes are in the view, and mostly decide.
+            let head = |view: u128| ((view >> 32) as u32).swap_bytes();
+            let order = |row: usize| head(values.views()[row]).cmp(&head(view)).then_with(|| values.get(row).cmp(text));
+            by_ordering(comparison, values.len(), order)
+        }
     }
 }
 
@@ -102,8 +107,8 @@ fn with_array(comparison: Comparison, left: &Array, right: &Array) -> Vec<u32> {
     let rows = left.len();
     match &left.values {
         Values::Int(left) => {
-            let right = &right.ints()[..left.len()];
-            by_ordering(comparison, left.len(), |row| left[row].cmp(&right[row]))
+            let [less, equal, greater] = [0, 1, 2].map(|bit| accepted(comparison) >> bit & 1 == 1);
+            pair_positions(left, right.ints(), |a, b| less & (a < b) | equal & (a == b) | greater & (a > b))
         }
         Values::Wide(left) => by_ordering(comparison, rows, |row| left[row].cmp(&right.wides()[row])),
         Values::Float(left) => {

@@ -15,7 +15,15 @@ pub struct Evaluator(Node);
 impl Evaluator {
     /// `columns` names the columns of the batches to come.
     pub fn new(expr: &Expr, columns: &[Column]) -> Result<Self> {
-        Node::compile(expr, columns, true).map(Self)
+        Node::compile(expr, columns, true, false).map(Self)
+    }
+
+    /// Lets it give decimals of over 19 digits in 64 bits, where their values fit. Any evaluator can read those.
+    pub fn narrow(&mut self) {
+        let root = if let Node::PerEntry(node) = &mut self.0 { &mut node.inner } else { &mut self.0 };
+        if let Node::Widened(inner) = root {
+            *root = std::mem::replace(inner, Node::Column(0));
+        }
     }
 
     pub fn evaluate(&mut self, batch: &Batch) -> Result<Vector> {
@@ -60,6 +68,7 @@ enum Node {
     Constant(Array),
     PerEntry(Box<PerEntry>),
     Operation(Operation),
+    Widened(Box<Node>),
 }
 
 #[derive(Clone)]
@@ -134,10 +143,7 @@ impl PerEntry {
 
 fn true_rows(condition: &Vector) -> Vec<u32> {
     match condition {
-        Vector::Coded(codes, dictionary) => {
-            let truths = dictionary.truths();
-            rows_where(codes.len(), |row| truths[codes[row] as usize])
-        }
+        Vector::Coded(codes, dictionary) => dictionary.true_rows(codes),
         Vector::Constant(value, rows) => {
             (0..if value.is_valid(0) && value.ints()[0] != 0 { *rows as u32 } else { 0 }).collect()
         }
@@ -156,19 +162,21 @@ fn flags(true_rows: &[u32], rows: usize) -> Array {
 }
 
 impl Node {
-    fn compile(expr: &Expr, columns: &[Column], per_entry: bool) -> Result<Self> {
+    fn compile(expr: &Expr, columns: &[Column], per_entry: bool, narrow: bool) -> Result<Self> {
         let position = |column: &Column| {
             let position = columns.iter().position(|known| known == column);
             position.ok_or_else(|| error!(Internal, "the plan lost column {}", column.name))
         };
+        let widened =
+            |node| if expr.ty.layout() == Layout::Wide && !narrow { Self::Widened(Box::new(node)) } else { node };
         Ok(match &expr.op {
-            Op::Column(column) => Self::Column(position(column)?),
+            Op::Column(column) => widened(Self::Column(position(column)?)),
             Op::Literal(value) => Self::Constant(Array::single(expr.ty.layout(), value)),
             _ if per_entry
                 && let [only] = expr.columns().as_slice()
                 && !expr.is_volatile() =>
             {
-                let inner = Self::compile(expr, std::slice::from_ref(only), false)?;
+                let inner = Self::compile(expr, std::slice::from_ref(only), false, narrow)?;
                 Self::PerEntry(Box::new(PerEntry {
                     column: position(only)?,
                     inner,
@@ -179,8 +187,13 @@ impl Node {
                 }))
             }
             op => {
-                let args = expr.args.iter().map(|arg| Self::compile(arg, columns, per_entry)).collect::<Result<_>>()?;
-                Self::Operation(Operation { op: op.clone(), args, layout: expr.ty.layout() })
+                let either_width = matches!(op, Op::Call(function) if function.either_width);
+                let args = expr
+                    .args
+                    .iter()
+                    .map(|arg| Self::compile(arg, columns, per_entry, either_width))
+                    .collect::<Result<_>>()?;
+                widened(Self::Operation(Operation { op: op.clone(), args, layout: expr.ty.layout() }))
             }
         })
     }
@@ -190,6 +203,7 @@ impl Node {
             Self::Column(column) => Ok(rows.column(*column)),
             Self::Constant(value) => Ok(Vector::Constant(value.clone(), rows.count())),
             Self::Operation(operation) => operation.evaluate(rows),
+            Self::Widened(node) => node.evaluate(rows).map(Vector::widened),
             Self::PerEntry(node) => {
                 let column = rows.column(node.column);
                 match node.mapped(&column) {
@@ -250,10 +264,7 @@ impl Operation {
                 Array::from(args[0].flat().ints().iter().map(|&value| i64::from(value == 0)).collect::<Vec<_>>())
                     .with_nulls(nulls())
             }
-            Op::IsNull => match nulls() {
-                Some(nulls) => nulls.iter().map(|valid| i64::from(!valid)).collect::<Vec<_>>().into(),
-                None => flags(&[], count),
-            },
+            Op::IsNull => flags(&args[0].flat().null_rows(), count),
             Op::Unpadded => args[0].flat().map_strings(Strings::without_trailing_blanks),
             other => columnar::bail!(Internal, "{other:?} cannot be evaluated"),
         }))
@@ -264,6 +275,7 @@ impl Operation {
             _ if rows.count() == 0 => Ok(Vec::new()),
             Op::Compare(comparison) => self.operands(rows).map(|args| compare::select(comparison, &args[0], &args[1])),
             Op::In(set) => Ok(set.select(&self.args[0].evaluate(rows)?.flat())),
+            Op::IsNull => Ok(self.args[0].evaluate(rows)?.flat().null_rows()),
             Op::And => {
                 let mut passed = self.args[0].select(rows)?;
                 for term in &mut self.args[1..] {
@@ -322,7 +334,7 @@ impl Operation {
         for arg in &mut self.args {
             let values = rows.within(&open, |rows| arg.evaluate(rows))?;
             let still_null = match values.entries().nulls {
-                Some(_) => gather(&open, &complement(&values.flat().valid_rows(), open.len())),
+                Some(_) => gather(&open, &values.flat().null_rows()),
                 None => Vec::new(),
             };
             pieces.push((values, std::mem::replace(&mut open, still_null)));

@@ -27,6 +27,8 @@ pub struct Function {
     pub(crate) may_fail: bool,
     /// Whether any NULL argument makes it NULL.
     pub(crate) strict: bool,
+    /// Whether it takes, and may give, decimals of over 19 digits in 64 bits.
+    pub(crate) either_width: bool,
 }
 
 impl Function {
@@ -204,12 +206,13 @@ pub(crate) struct Call {
     volatile: bool,
     may_fail: bool,
     strict: bool,
+    either_width: bool,
 }
 
 impl Call {
     pub fn new(name: &str, binder: Binder, args: Vec<Expr>) -> Self {
         let recipe = Arc::new(Recipe::new(binder, &args));
-        Self { name: name.into(), args, recipe, volatile: false, may_fail: true, strict: true }
+        Self { name: name.into(), args, recipe, volatile: false, may_fail: true, strict: true, either_width: false }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -222,6 +225,10 @@ impl Call {
 
     pub fn skips_nulls(self) -> Self {
         Self { strict: false, ..self }
+    }
+
+    pub fn in_either_width(self) -> Self {
+        Self { either_width: true, ..self }
     }
 
     pub fn never_fails(self) -> Self {
@@ -287,6 +294,7 @@ impl Call {
             instance: self.volatile.then(rand::random),
             may_fail: self.may_fail,
             strict: self.strict,
+            either_width: self.either_width,
         };
         Expr::new(Op::Call(function), self.args, returns)
     }

@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use columnar::select::{min_max, positions, rows_where};
+use columnar::select::{members, min_max, offsets, positions, rows_where};
 use columnar::source::Zone;
 use columnar::{ABSENT, Array, Batch, Interner, Value, Values, float_order};
 use foldhash::HashSet;
@@ -25,7 +25,7 @@ enum Members {
     /// Bit `value - least`. The last bit is clear, for values out of range to land on.
     Bitmap {
         least: i64,
-        words: Vec<u64>,
+        words: Vec<u32>,
     },
     Ints(HashSet<i64>),
     Wides(HashSet<i128>),
@@ -69,12 +69,12 @@ impl ValueSet {
     fn int_members(values: &[i64]) -> Members {
         let (least, greatest) = min_max(values);
         let span = greatest.abs_diff(least);
-        if span > (values.len() as u64 * 1024).max(1 << 23) {
+        if span > (values.len() as u64 * 1024).clamp(1 << 23, 1 << 31) {
             return Members::Ints(values.iter().copied().collect());
         }
-        let mut words = vec![0; span as usize / 64 + 2];
+        let mut words = vec![0; span as usize / 32 + 2];
         for offset in values.iter().map(|value| value.abs_diff(least) as usize) {
-            words[offset / 64] |= 1 << (offset % 64);
+            words[offset / 32] |= 1 << (offset % 32);
         }
         Members::Bitmap { least, words }
     }
@@ -97,11 +97,7 @@ impl ValueSet {
     pub fn select(&self, array: &Array) -> Vec<u32> {
         let rows = match &self.members {
             Members::Bitmap { least, words } => {
-                let (values, last) = (as_ints(array), words.len() - 1);
-                rows_where(values.len(), |row| {
-                    let offset = values[row].wrapping_sub(*least) as usize;
-                    words[(offset / 64).min(last)] >> (offset % 64) & 1 == 1
-                })
+                members(words, &offsets(&as_ints(array), *least, (words.len() * 32 - 1) as u32))
             }
             Members::Ints(members) => {
                 let values = as_ints(array);

@@ -99,7 +99,7 @@ impl Rows for StoredRows<'_> {
             let layout = self.wanted[slot].field.ty.layout();
             return Ok(Vector::constant(layout, &Value::Null, selection.map_or(self.rows.len(), <[u32]>::len)));
         };
-        converter.apply(values.clone().select(selection))
+        converter.apply(values.clone().select(selection).decoded_unless_repeated())
     }
 
     fn raw_value(&self, slot: usize, row: usize) -> Vec<u8> {

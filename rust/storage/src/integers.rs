@@ -110,17 +110,6 @@ pub enum Integers<'a> {
 }
 
 vectorized! {
-    fn add_base(offsets: &[u32], base: i64, step: i64) -> Vec<i64> {
-        let mut values = Vec::with_capacity(offsets.len());
-        match step {
-            1 => values.extend(offsets.iter().map(|&offset| base.wrapping_add(offset.into()))),
-            _ => values.extend(offsets.iter().map(|&offset| base.wrapping_add(step.wrapping_mul(offset.into())))),
-        }
-        values
-    }
-}
-
-vectorized! {
     /// Repeats each value as often as its run is long.
     pub fn expand<T: Copy + Default, I: Iterator<Item = T>>(values: I, lengths: &[i64]) -> Vec<T> {
         // Writing whole strides whatever the length spares most runs a mispredicted loop.
@@ -154,18 +143,19 @@ fn selected<T: Copy>(values: Vec<T>, selection: Option<&[u32]>) -> Vec<T> {
     }
 }
 
-/// Offsets of up to 32 bits. A few rows are read where they lie; many are unpacked together.
+/// The selected rows, if they are so few that they are best read where they lie. Many are unpacked together.
+fn few(selection: Option<&[u32]>, count: usize) -> Option<&[u32]> {
+    selection.filter(|rows| rows.len() < count / 8)
+}
+
+/// Offsets of up to 32 bits.
 fn unpack(bits: &[u8], width: u32, count: usize, selection: Option<&[u32]>) -> Vec<u32> {
-    match selection {
-        Some(rows) if rows.len() < count / 4 => {
-            rows.iter().map(|&row| bitpack::get(bits, width, row as usize) as u32).collect()
-        }
-        _ => {
-            let mut offsets = vec![0; count];
-            bitpack::unpack(bits, width, 0, &mut offsets);
-            selected(offsets, selection)
-        }
+    if let Some(rows) = few(selection, count) {
+        return bitpack::get_each(bits, width, rows, |offset| offset as u32);
     }
+    let mut offsets = Vec::new();
+    bitpack::unpack(bits, width, 0, count, &mut offsets);
+    selected(offsets, selection)
 }
 
 impl<'a> Integers<'a> {
@@ -205,16 +195,15 @@ impl<'a> Integers<'a> {
 
     pub fn values(self, selection: Option<&[u32]>) -> Vec<i64> {
         match self {
-            Self::Packed { base, step, width: width @ ..=32, bits, count } => {
-                add_base(&unpack(bits, width, count, selection), base, step)
-            }
-            Self::Packed { base, step, width, bits, count } => {
-                let value = |row| base.wrapping_add(step.wrapping_mul(bitpack::get(bits, width, row) as i64));
-                match selection {
-                    Some(rows) => rows.iter().map(|&row| value(row as usize)).collect(),
-                    None => (0..count).map(value).collect(),
+            Self::Packed { base, step, width, bits, count } => match few(selection, count) {
+                Some(rows) => {
+                    bitpack::get_each(bits, width, rows, |offset| base.wrapping_add(step.wrapping_mul(offset as i64)))
                 }
-            }
+                None if selection.is_some() && width <= 32 => {
+                    bitpack::scale(&unpack(bits, width, count, selection), base, step)
+                }
+                None => selected(bitpack::unpack_scaled(bits, width, count, base, step), selection),
+            },
             Self::Plain(values) => selected(values, selection),
             Self::Runs { values, lengths } => selected(expand(values.into_iter(), &lengths), selection),
         }

@@ -8,6 +8,7 @@ use expr::decimal::out_of_range;
 use plan::{AggregateCall, AggregateFunction as Function};
 
 use super::folds::{Folder, State, fit, with_fold};
+use super::sum::Sum;
 
 /// Each row's group, and how many groups there are so far.
 #[derive(Clone, Copy)]
@@ -27,7 +28,7 @@ pub(super) trait Accumulator: Send {
     /// Takes in another accumulator's [`Self::state`].
     fn merge(&mut self, groups: Groups, state: &[Array]) -> Result<()>;
 
-    fn state(self: Box<Self>, groups: usize) -> Vec<Array>;
+    fn state(self: Box<Self>, groups: usize) -> Result<Vec<Array>>;
 
     fn finish(self: Box<Self>, groups: usize) -> Result<Array>;
 }
@@ -43,34 +44,64 @@ pub(super) fn accumulator(call: &AggregateCall, ty: SqlType) -> Option<Box<dyn A
             Some(Box::new(TextExtreme { best: Vec::new(), greatest: call.function == Function::Max }))
         }
         &Function::Variance { sample } => Some(Box::new(Variance { moments: Vec::new(), sample })),
+        Function::Sum if input.is_float() => Some(Box::new(Sum::<f64>::new(ty, false))),
+        // The sum of a part may be out of range although the whole is not.
+        Function::Sum => Some(Box::new(Sum::<i64>::new(ty, ty.layout() == Layout::Wide || input == SqlType::BigInt))),
         function => with_fold(function, input, ty, ByGroup(ty)),
     }
 }
 
-/// Runs `job` on the groups and values of the rows that are not NULL.
-fn without_nulls<T>(ids: &[u32], values: &Vector, job: impl FnOnce(&[u32], &Vector) -> T) -> T {
-    let entries = values.entries();
-    let rows = match values {
-        _ if entries.nulls.is_none() => return job(ids, values),
-        // The usual dictionary has one NULL, at its end.
-        Vector::Coded(codes, _) if entries.null_count() == 1 && !entries.is_valid(entries.len() - 1) => {
-            let null = entries.len() as u32 - 1;
-            columnar::select::positions(codes, |code| code != null)
-        }
-        _ => values.flat().valid_rows(),
-    };
-    let values = match values.take(&rows) {
-        Vector::Constant(..) => Vector::Flat(Array::empty(entries.layout())),
-        taken => taken,
-    };
-    job(&gather(ids, &rows), &values)
+/// How many arrays a call's state has.
+pub(super) fn state_width(call: &AggregateCall) -> usize {
+    if let Function::Variance { .. } = call.function { 3 } else { 1 }
 }
 
-/// Combines values of type `V` into a state of type `S`; `combine` gives `None` on overflow.
+impl Groups<'_> {
+    /// Runs `job` on the groups and values of the rows that are not NULL.
+    pub fn without_nulls<T>(self, values: &Vector, job: impl FnOnce(Groups, &Vector) -> T) -> T {
+        if values.entries().nulls.is_none() {
+            return job(self, values);
+        }
+        let (entries, rows) = (values.entries(), values.valid_rows());
+        let valid = entries.clone().with_nulls(None);
+        let valid = match values {
+            Vector::Coded(codes, _) => valid.take(&gather(codes, &rows)),
+            _ => valid.take(&rows),
+        };
+        job(Groups { ids: &gather(self.ids, &rows), members: None, ..self }, &Vector::Flat(valid))
+    }
+}
+
+/// Which groups have had a value.
+#[derive(Default)]
+pub(super) struct Seen {
+    /// `None` while no NULL has come, since every group has a row.
+    flags: Option<Vec<bool>>,
+    groups: usize,
+}
+
+impl Seen {
+    /// `valid` are the groups of those `values` that are not NULL.
+    pub fn note(&mut self, valid: Groups, values: &Vector) {
+        if values.entries().nulls.is_some() {
+            self.flags.get_or_insert_with(|| vec![true; self.groups]);
+        }
+        self.groups = valid.count;
+        if let Some(flags) = &mut self.flags {
+            flags.resize(valid.count, false);
+            valid.ids.iter().take(if valid.single { 1 } else { usize::MAX }).for_each(|&id| flags[id as usize] = true);
+        }
+    }
+
+    pub fn into_nulls(self, groups: usize) -> Option<NullBuffer> {
+        if self.groups < groups { Some(NullBuffer::new_null(groups)) } else { self.flags.map(NullBuffer::from) }
+    }
+}
+
+/// Combines values into a state; `combine` gives `None` on overflow.
 struct Fold<S, V, F> {
     states: Vec<S>,
-    /// Which groups have had a value. `None` while no NULL has come, since every group has a row.
-    seen: Option<Vec<bool>>,
+    seen: Seen,
     identity: S,
     combine: F,
     values: fn(&Array) -> &[V],
@@ -88,56 +119,23 @@ impl Folder for ByGroup {
         identity: S,
         combine: impl Fn(S, S) -> Option<S> + Send + 'static,
     ) -> Self::Output {
-        Box::new(Fold { states: Vec::new(), seen: None, identity, combine, values: V::slice, ty: self.0 })
+        Box::new(Fold { states: Vec::new(), seen: Seen::default(), identity, combine, values: V::slice, ty: self.0 })
     }
 }
 
 impl<S: State, V, F: Fn(S, S) -> Option<S>> Fold<S, V, F> {
-    #[inline]
-    fn apply(&mut self, ids: &[u32], single: bool, mut values: impl Iterator<Item = S>) -> Option<()> {
-        if let Some(&id) = ids.first().filter(|_| single) {
-            let only = &mut self.states[id as usize];
-            *only = values.try_fold(*only, &self.combine)?;
-            return Some(());
-        }
-        let states = self.states.as_mut_slice();
-        for (&id, value) in ids.iter().zip(values) {
-            states[id as usize] = (self.combine)(states[id as usize], value)?;
-        }
-        Some(())
-    }
-
-    fn add<T: Copy>(&mut self, groups: Groups, values: &Vector, slice: fn(&Array) -> &[T]) -> Result<()>
-    where
-        S: From<T>,
-    {
-        if values.entries().nulls.is_some() {
-            self.seen.get_or_insert_with(|| vec![true; self.states.len()]);
-        }
+    fn add<T: Copy + Into<S>>(&mut self, groups: Groups, values: &Vector, slice: fn(&Array) -> &[T]) -> Result<()> {
         self.states.resize(groups.count, self.identity);
-        if let (Some(members), None, Vector::Flat(values)) = (groups.members, &self.seen, values) {
-            let values = slice(values);
-            for (state, rows) in self.states.iter_mut().zip(members) {
-                let total = rows.iter().map(|&row| values[row as usize].into()).try_fold(*state, &self.combine);
-                *state = total.ok_or_else(|| out_of_range(self.ty))?;
+        let applied = groups.without_nulls(values, |groups, valid| {
+            self.seen.note(groups, values);
+            let (valid, states) = (valid.flat(), self.states.as_mut_slice());
+            let mut terms = slice(&valid).iter().map(|&value| value.into());
+            if let Some(&id) = groups.ids.first().filter(|_| groups.single) {
+                return terms.try_fold(states[id as usize], &self.combine).map(|state| states[id as usize] = state);
             }
-            return Ok(());
-        }
-        let applied = without_nulls(groups.ids, values, |ids, values| {
-            if let Some(seen) = &mut self.seen {
-                seen.resize(groups.count, false);
-                ids.iter().for_each(|&id| seen[id as usize] = true);
-            }
-            let entries = slice(values.entries());
-            match values {
-                Vector::Flat(_) => self.apply(ids, groups.single, entries.iter().map(|&value| value.into())),
-                Vector::Coded(codes, _) => {
-                    self.apply(ids, groups.single, codes.iter().map(|&code| entries[code as usize].into()))
-                }
-                Vector::Constant(_, rows) => {
-                    self.apply(ids, groups.single, std::iter::repeat_n(entries[0].into(), *rows))
-                }
-            }
+            groups.ids.iter().zip(terms).try_for_each(|(&id, term)| {
+                (self.combine)(states[id as usize], term).map(|state| states[id as usize] = state)
+            })
         });
         applied.ok_or_else(|| out_of_range(self.ty))
     }
@@ -152,15 +150,14 @@ impl<S: State + From<V>, V: State, F: Fn(S, S) -> Option<S> + Send> Accumulator 
         self.add::<S>(groups, &Vector::Flat(state[0].clone()), S::slice)
     }
 
-    fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
-        let seen = if self.states.len() < groups { Some(vec![false; groups]) } else { self.seen };
+    fn state(mut self: Box<Self>, groups: usize) -> Result<Vec<Array>> {
         self.states.resize(groups, self.identity);
-        vec![S::array(self.states).with_nulls(seen.map(NullBuffer::from))]
+        Ok(vec![S::array(self.states).with_nulls(self.seen.into_nulls(groups))])
     }
 
     fn finish(self: Box<Self>, groups: usize) -> Result<Array> {
         let ty = self.ty;
-        fit(self.state(groups).remove(0), ty)
+        fit(self.state(groups)?.remove(0), ty)
     }
 }
 
@@ -183,27 +180,27 @@ impl Accumulator for Count {
         };
         match values {
             Some(values) if self.sums => return self.merge(groups, &[values.flat()]),
-            Some(values) => without_nulls(groups.ids, values, |ids, _| count(ids)),
-            None => count(groups.ids),
+            Some(values) if values.entries().nulls.is_some() => count(&gather(groups.ids, &values.valid_rows())),
+            _ => count(groups.ids),
         }
         Ok(())
     }
 
     fn merge(&mut self, groups: Groups, state: &[Array]) -> Result<()> {
         self.counts.resize(groups.count, 0);
-        without_nulls(groups.ids, &Vector::Flat(state[0].clone()), |ids, counts| {
+        groups.without_nulls(&Vector::Flat(state[0].clone()), |Groups { ids, .. }, counts| {
             ids.iter().zip(counts.entries().ints()).for_each(|(&id, count)| self.counts[id as usize] += count);
         });
         Ok(())
     }
 
-    fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
+    fn state(mut self: Box<Self>, groups: usize) -> Result<Vec<Array>> {
         self.counts.resize(groups, 0);
-        vec![self.counts.into()]
+        Ok(vec![self.counts.into()])
     }
 
     fn finish(self: Box<Self>, groups: usize) -> Result<Array> {
-        Ok(self.state(groups).remove(0))
+        Ok(self.state(groups)?.remove(0))
     }
 }
 
@@ -215,7 +212,7 @@ struct TextExtreme {
 impl Accumulator for TextExtreme {
     fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
         self.best.resize(groups.count, None);
-        without_nulls(groups.ids, values.expect("only COUNT has no argument"), |ids, values| {
+        groups.without_nulls(values.expect("only COUNT has no argument"), |Groups { ids, .. }, values| {
             for (&id, text) in ids.iter().zip(values.flat().strings().iter()) {
                 match &mut self.best[id as usize] {
                     Some(best) if text == best || (text > best.as_str()) != self.greatest => {}
@@ -230,14 +227,14 @@ impl Accumulator for TextExtreme {
         self.update(groups, Some(&Vector::Flat(state[0].clone())))
     }
 
-    fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
+    fn state(mut self: Box<Self>, groups: usize) -> Result<Vec<Array>> {
         self.best.resize(groups, None);
         let texts: Strings = self.best.iter().map(|best| best.as_deref().unwrap_or_default()).collect();
-        vec![Array::from(texts).with_nulls(Some(self.best.iter().map(Option::is_some).collect()))]
+        Ok(vec![Array::from(texts).with_nulls(Some(self.best.iter().map(Option::is_some).collect()))])
     }
 
     fn finish(self: Box<Self>, groups: usize) -> Result<Array> {
-        Ok(self.state(groups).remove(0))
+        Ok(self.state(groups)?.remove(0))
     }
 }
 
@@ -257,7 +254,7 @@ impl Variance {
 
 impl Accumulator for Variance {
     fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
-        without_nulls(groups.ids, values.expect("only COUNT has no argument"), |ids, values| {
+        groups.without_nulls(values.expect("only COUNT has no argument"), |Groups { ids, .. }, values| {
             self.add(ids, groups.count, values.flat().floats().iter().copied().map(Moments::of));
         });
         Ok(())
@@ -272,9 +269,11 @@ impl Accumulator for Variance {
         Ok(())
     }
 
-    fn state(mut self: Box<Self>, groups: usize) -> Vec<Array> {
+    fn state(mut self: Box<Self>, groups: usize) -> Result<Vec<Array>> {
         self.moments.resize(groups, Moments::default());
-        (0..3).map(|moment| self.moments.iter().map(|moments| moments.0[moment]).collect::<Vec<_>>().into()).collect()
+        Ok((0..3)
+            .map(|moment| self.moments.iter().map(|moments| moments.0[moment]).collect::<Vec<_>>().into())
+            .collect())
     }
 
     fn finish(mut self: Box<Self>, groups: usize) -> Result<Array> {

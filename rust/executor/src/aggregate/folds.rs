@@ -37,12 +37,15 @@ pub(crate) trait Folder {
     ) -> Self::Output;
 }
 
+/// `None` on overflow.
+pub(super) fn add_floats(a: f64, b: f64) -> Option<f64> {
+    Some(a + b).filter(|sum| !sum.is_infinite() || a.is_infinite() || b.is_infinite())
+}
+
 /// `None` if the function of such an `input` is not a fold. `ty` is its result's.
 pub(crate) fn with_fold<F: Folder>(function: &Function, input: SqlType, ty: SqlType, folder: F) -> Option<F::Output> {
     Some(match (function, input.layout()) {
-        (Function::Sum, Layout::Float) => folder.fold::<_, f64>(0.0, |a: f64, b| {
-            Some(a + b).filter(|sum| !sum.is_infinite() || a.is_infinite() || b.is_infinite())
-        }),
+        (Function::Sum, Layout::Float) => folder.fold::<_, f64>(0.0, add_floats),
         (Function::Sum, Layout::Wide) => folder.fold::<_, i128>(0, i128::checked_add),
         (Function::Sum, _) if ty.layout() == Layout::Int && input != SqlType::BigInt => {
             folder.fold::<_, i64>(0, i64::checked_add)

@@ -6,6 +6,7 @@ mod folds;
 mod holistic;
 mod scattered;
 mod spilled;
+mod sum;
 mod table;
 
 use std::collections::BTreeMap;
@@ -16,7 +17,7 @@ use columnar::source::Origin;
 use columnar::{Array, Batch, Layout, Result, Vector};
 use expr::Expr;
 pub(crate) use folds::{Folder, State, fit, with_fold};
-use plan::{Aggregate, Phase, Plan};
+use plan::{Aggregate, AggregateCall, AggregateFunction, Phase, Plan};
 use scattered::{Scattered, ScatteredGroups};
 use spilled::SpilledGroups;
 use table::{GroupTable, Partial};
@@ -25,7 +26,7 @@ use crate::collect::Overflow;
 use crate::memory::Reservation;
 use crate::pipeline::{Pipeline, Sink};
 use crate::spill::Buckets;
-use crate::steps::columns_for;
+use crate::steps::{Projection, columns_for, columns_read};
 
 use crate::Executor;
 
@@ -40,9 +41,19 @@ fn operands(aggregate: &Aggregate) -> Vec<Expr> {
     keys.chain(aggregate.calls.iter().flat_map(|(_, call)| call.exprs())).cloned().collect()
 }
 
+/// The positions of the operands that are wide decimals to sum. They may come in 64 bits, unless rows are kept.
+fn summed(aggregate: &Aggregate) -> impl Iterator<Item = usize> {
+    let is_summed = |(_, call): &(_, AggregateCall)| {
+        call.function == AggregateFunction::Sum && call.exprs().all(|arg| arg.ty.layout() == Layout::Wide)
+    };
+    let applies = aggregate.phase != Phase::Final && !aggregate.is_holistic();
+    let calls = aggregate.calls.iter().filter(move |(_, call)| applies && call.arg.is_some());
+    calls.zip(aggregate.keys.len()..).filter(move |(call, _)| is_summed(call)).map(|(_, position)| position)
+}
+
 /// How many columns partial groups have.
 pub(crate) fn state_width(aggregate: &Aggregate) -> usize {
-    GroupTable::new(aggregate).into_partial().into_batch().columns.len()
+    aggregate.keys.len() + aggregate.calls.iter().map(|(_, call)| accumulators::state_width(call)).sum::<usize>()
 }
 
 /// Where every thread's groups go once any has run out of memory.
@@ -64,17 +75,19 @@ struct Tables<'a> {
 }
 
 impl Tables<'_> {
-    fn scatter(&mut self) -> &mut Scattered {
+    fn scatter(&mut self) -> Result<&mut Scattered> {
         let scattered = self.scattered.get_or_insert_default();
-        std::mem::take(&mut self.tables).into_values().for_each(|table| scattered.add_table(table, self.aggregate));
-        scattered
+        std::mem::take(&mut self.tables)
+            .into_values()
+            .try_for_each(|table| scattered.add_table(table, self.aggregate))?;
+        Ok(scattered)
     }
 
     fn spill(&mut self) -> Result<()> {
         self.overflow.has_spilled.store(true, Ordering::Relaxed);
         for table in std::mem::take(&mut self.tables).into_values() {
             (self.overflow.on_partial)(table.groups());
-            self.overflow.buckets.add(vec![(0, table.into_partial().into_batch())])?;
+            self.overflow.buckets.add(vec![(0, table.into_partial()?.into_batch())])?;
         }
         let mut partials =
             self.scattered.take().into_iter().flat_map(|scattered| scattered.into_partials(self.aggregate)).peekable();
@@ -101,7 +114,7 @@ impl Sink for Tables<'_> {
                 self.overflow.working_bytes >= SCATTERING_BYTES && !self.overflow.has_spilled.load(Ordering::Relaxed);
             if has_room && self.scattered.is_none() && table.misses_cache() && (table.groups() - known) * 5 > batch.rows
             {
-                self.scatter();
+                self.scatter()?;
             }
         }
         // A table that grows, or is merged, is there twice for a while.
@@ -125,7 +138,11 @@ impl Executor<'_> {
         aggregate: &Aggregate,
         on_partial: &(dyn Fn(usize) + Sync),
     ) -> Result<Pipeline> {
-        self.group(self.computed(input, &operands(aggregate))?, aggregate, on_partial)
+        let operands = operands(aggregate);
+        let columns = columns_read(&[], &operands);
+        let mut projection = Projection::new(&operands, &columns)?;
+        summed(aggregate).for_each(|position| projection.narrow(position));
+        self.group(self.open(input, &columns)?.then(projection), aggregate, on_partial)
     }
 
     /// As [`Self::aggregate`], of rows that are its operands; or its partial groups, in the final phase.
@@ -149,10 +166,20 @@ impl Executor<'_> {
         };
         if aggregate.is_holistic() {
             let columns = columns_for(&operands(aggregate));
-            let Some((kept, _held)) = self.gather(rows, &columns, &Ok, Overflow::Spill(&|kept| buckets.add(kept)))?
+            let Some((kept, held)) = self.gather(rows, &columns, &Ok, Overflow::Spill(&|kept| buckets.add(kept)))?
             else {
                 return on_disk(buckets, true);
             };
+            if !aggregate.keys.is_empty()
+                && self.workers.for_rows(kept.iter().map(|(_, batch)| batch.rows / 4).sum()).threads() > 1
+            {
+                let groups = ScatteredGroups::of_rows(
+                    aggregate,
+                    kept.into_iter().map(|(_, batch)| batch).collect(),
+                    self.workers,
+                )?;
+                return Ok(Pipeline::of_source(groups, width).holding(held));
+            }
             let mut table = GroupTable::new(aggregate).sorting_with(self.workers);
             kept.into_iter().try_for_each(|(_, batch)| {
                 columnar::task::checkpoint().and_then(|()| table.update(&batch).map(drop))
@@ -180,7 +207,7 @@ impl Executor<'_> {
         }
         if sinks.iter().any(|sink| sink.scattered.is_some()) {
             let finish = |mut sink: Tables| {
-                sink.scatter().flush(aggregate);
+                sink.scatter()?.flush(aggregate);
                 Ok((sink.scattered.unwrap_or_default(), sink.held))
             };
             let (threads, held): (Vec<_>, Vec<_>) = self.workers.map(sinks, finish)?.into_iter().unzip();
@@ -212,12 +239,12 @@ impl Executor<'_> {
         // One thread need only insert the smaller tables; together they must insert everything, and first partition it.
         if all - largest < SERIAL_MERGE_GROUPS.max(all * 3 / 2 / self.workers.threads()) {
             let mut merged = tables.pop().expect("there is a table");
-            tables.into_iter().try_for_each(|table| merged.merge(&table.into_partial()))?;
+            tables.into_iter().try_for_each(|table| merged.merge(&table.into_partial()?))?;
             return Ok(vec![merged.finish()?]);
         }
         let parts = self.workers.threads() * 2;
         let partials = self.workers.map(tables, |table| {
-            let partial = table.into_partial();
+            let partial = table.into_partial()?;
             Ok((partition(&partition_hashes(&partial), parts), partial))
         })?;
         self.workers.map(0..parts, |part| {

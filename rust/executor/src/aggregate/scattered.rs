@@ -3,45 +3,77 @@
 
 use std::collections::HashSet;
 
-use columnar::hash::{hash_keys, partition};
+use columnar::hash::hash_keys;
 use columnar::source::{Consumer, Source, consume_batch};
 use columnar::task::checkpoint;
-use columnar::{Batch, Result};
-use parking_lot::Mutex;
+use columnar::{Array, BLOCK_ROWS, Batch, Result, Strings, Vector, Workers};
 use plan::Aggregate;
 
+use super::summed;
 use super::table::{GroupTable, Partial};
 
 const PILES: usize = 256;
-/// Rows are dealt so many at a time, so that each pile gets a batch worth having.
-const DEALT_ROWS: usize = 1 << 17;
+/// Rows are dealt so many at a time: few enough to stay in cache, and enough to give each pile a stretch.
+const DEALT_ROWS: usize = 1 << 16;
 /// Once there are so many rows for each key, a table is the cheaper way after all.
-const ROWS_PER_KEY: usize = 3;
+const ROWS_PER_KEY: usize = 6;
 
-#[derive(Default)]
-struct Pile {
-    rows: Vec<Batch>,
-    partials: Vec<Batch>,
+/// Rows in the order of their piles, and where each pile starts.
+struct Dealt {
+    rows: Batch,
+    starts: Vec<u32>,
 }
 
-/// One thread's piles.
+impl Dealt {
+    /// Also gives the hashes of the first pile's keys.
+    fn new(rows: &Batch, keys: usize) -> (Self, Vec<u64>) {
+        let hashes = hash_keys(&rows.columns[..keys], rows.rows);
+        let pile = |hash: u64| (hash >> 56) as usize;
+        let (mut next, mut starts) = ([0; PILES], vec![0]);
+        hashes.iter().for_each(|&hash| next[pile(hash)] += 1);
+        for next in &mut next {
+            let start = starts[starts.len() - 1];
+            starts.push(start + std::mem::replace(next, start));
+        }
+        let mut order = vec![0; rows.rows];
+        for (&hash, row) in hashes.iter().zip(0..) {
+            order[next[pile(hash)] as usize] = row;
+            next[pile(hash)] += 1;
+        }
+        // Text is copied too, so that a pile's bytes lie together.
+        let column =
+            |column: &Vector| column.take(&order).flat().map_strings(|texts| Strings::concat([texts].into_iter()));
+        let sample = columnar::select::gather(&hashes, &order[..starts[1] as usize]);
+        (Self { rows: Batch::from_arrays(rows.columns.iter().map(column), rows.rows), starts }, sample)
+    }
+}
+
+/// One pile of each, joined into blocks.
+fn pile(all: &[Dealt], pile: usize) -> impl Iterator<Item = Batch> {
+    let span =
+        move |dealt: &Dealt| (dealt.starts[pile] as usize, (dealt.starts[pile + 1] - dealt.starts[pile]) as usize);
+    all.chunks(BLOCK_ROWS * PILES / DEALT_ROWS * 4).flat_map(move |some| {
+        let column = |column: usize| {
+            let parts = some.iter().map(|dealt| (dealt.rows.columns[column].entries(), span(dealt)));
+            let parts: Vec<_> = parts.map(|(values, (start, rows))| values.slice(start, rows)).collect();
+            Array::concat(parts[0].layout(), &parts)
+        };
+        let rows = some.iter().map(|dealt| span(dealt).1).sum();
+        Batch::from_arrays((0..some[0].rows.columns.len()).map(column), rows).blocks().collect::<Vec<_>>()
+    })
+}
+
+/// The piles of one thread, or of all.
 #[derive(Default)]
 pub(super) struct Scattered {
-    piles: Vec<Pile>,
+    rows: Vec<Dealt>,
+    partials: Vec<Dealt>,
     pending: Vec<Batch>,
     pending_rows: usize,
     bytes: usize,
     /// The hashes of the first pile's keys, and how many rows were dealt in all.
     sample: HashSet<u64>,
     dealt_rows: usize,
-}
-
-fn grouped<'a>(piles: impl IntoIterator<Item = Pile>, aggregate: &'a Aggregate) -> Result<GroupTable<'a>> {
-    let (mut table, mut all) = (GroupTable::new(aggregate), Pile::default());
-    piles.into_iter().for_each(|pile| (all.rows.extend(pile.rows), all.partials.extend(pile.partials)).0);
-    all.rows.chunks(PILES).try_for_each(|rows| checkpoint().and_then(|()| table.add(&Batch::joined(rows))))?;
-    all.partials.iter().try_for_each(|partial| table.merge(&Partial::from_batch(partial, aggregate)))?;
-    Ok(table)
 }
 
 impl Scattered {
@@ -57,31 +89,30 @@ impl Scattered {
         self.dealt_rows > self.sample.len() * PILES * ROWS_PER_KEY
     }
 
-    fn deal(&mut self, batch: &Batch, keys: usize, side: fn(&mut Pile) -> &mut Vec<Batch>) {
-        self.piles.resize_with(PILES, Pile::default);
-        let hashes = hash_keys(&batch.columns[..keys], batch.rows);
-        let lists = partition(&hashes, PILES);
-        self.sample.extend(lists[0].iter().map(|&row| hashes[row as usize]));
+    fn deal(&mut self, batch: &Batch, aggregate: &Aggregate) -> Dealt {
+        let (dealt, sample) = Dealt::new(batch, aggregate.keys.len());
+        self.sample.extend(sample);
         self.dealt_rows += batch.rows;
-        for (pile, rows) in self.piles.iter_mut().zip(lists) {
-            let piece = batch.take(&rows).owned();
-            self.bytes += piece.memory();
-            side(pile).extend((piece.rows > 0).then_some(piece));
-        }
+        self.bytes += dealt.rows.memory();
+        dealt
     }
 
-    pub fn add_table(&mut self, table: GroupTable, aggregate: &Aggregate) {
-        self.deal(&table.into_partial().into_batch(), aggregate.keys.len(), |pile| &mut pile.partials);
+    pub fn add_table(&mut self, table: GroupTable, aggregate: &Aggregate) -> Result<()> {
+        let dealt = self.deal(&table.into_partial()?.into_batch(), aggregate);
+        self.partials.push(dealt);
+        Ok(())
     }
 
     pub fn flush(&mut self, aggregate: &Aggregate) {
         if std::mem::take(&mut self.pending_rows) > 0 {
             let rows = Batch::joined(&std::mem::take(&mut self.pending));
-            self.deal(&rows, aggregate.keys.len(), |pile| &mut pile.rows);
+            let dealt = self.deal(&rows, aggregate);
+            self.rows.push(dealt);
         }
     }
 
-    pub fn add(&mut self, batch: Batch, aggregate: &Aggregate) {
+    pub fn add(&mut self, mut batch: Batch, aggregate: &Aggregate) {
+        summed(aggregate).for_each(|position| batch.columns[position] = batch.columns[position].clone().widened());
         self.pending_rows += batch.rows;
         self.pending.push(batch);
         if self.pending_rows >= DEALT_ROWS || self.pending.len() >= 1024 {
@@ -89,36 +120,57 @@ impl Scattered {
         }
     }
 
+    fn grouped<'a>(&self, number: usize, aggregate: &'a Aggregate) -> Result<GroupTable<'a>> {
+        let mut table = GroupTable::new(aggregate);
+        table.expect_keys(self.sample.len());
+        pile(&self.rows, number).try_for_each(|rows| checkpoint().and_then(|()| table.add(&rows)))?;
+        pile(&self.partials, number).try_for_each(|partial| table.merge(&Partial::from_batch(&partial, aggregate)))?;
+        Ok(table)
+    }
+
     /// Each pile's groups.
     pub fn into_partials(mut self, aggregate: &Aggregate) -> impl Iterator<Item = Result<Batch>> {
         self.flush(aggregate);
-        self.piles.into_iter().map(|pile| Ok(grouped([pile], aggregate)?.into_partial().into_batch()))
+        (0..PILES).map(move |pile| Ok(self.grouped(pile, aggregate)?.into_partial()?.into_batch()))
     }
 }
 
-/// Every thread's piles, which are grouped and freed as they are read.
-pub(super) struct ScatteredGroups {
-    aggregate: Aggregate,
-    piles: Vec<Mutex<Vec<Pile>>>,
-}
+/// Every thread's piles, which are grouped as they are read.
+pub(super) struct ScatteredGroups(Aggregate, Scattered);
 
 impl ScatteredGroups {
     pub fn new(aggregate: &Aggregate, threads: Vec<Scattered>) -> Self {
-        let mut piles: Vec<_> = (0..PILES).map(|_| Mutex::new(Vec::new())).collect();
-        threads
-            .into_iter()
-            .for_each(|own| piles.iter_mut().zip(own.piles).for_each(|(all, pile)| all.get_mut().push(pile)));
-        Self { aggregate: aggregate.clone(), piles }
+        let mut all = Scattered::default();
+        for own in threads {
+            all.rows.extend(own.rows);
+            all.partials.extend(own.partials);
+            all.sample.extend(own.sample);
+        }
+        Self(aggregate.clone(), all)
+    }
+
+    /// For calls that need a group's rows at once, which stay in their order.
+    pub fn of_rows(aggregate: &Aggregate, mut batches: Vec<Batch>, workers: Workers) -> Result<Self> {
+        let size = batches.len().div_ceil(workers.threads() * 4).max(1);
+        let shares = workers.map(batches.chunks_mut(size), |batches| {
+            let mut own = Scattered::default();
+            batches.iter_mut().try_for_each(|batch| {
+                let rows = Batch { columns: std::mem::take(&mut batch.columns), rows: batch.rows };
+                checkpoint().map(|()| own.add(rows, aggregate))
+            })?;
+            own.flush(aggregate);
+            Ok(own)
+        })?;
+        Ok(Self::new(aggregate, shares))
     }
 }
 
 impl Source for ScatteredGroups {
     fn morsels(&self) -> usize {
-        self.piles.len()
+        PILES
     }
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
-        let piles = std::mem::take(&mut *self.piles[morsel].lock());
-        consume_batch(&grouped(piles, &self.aggregate)?.finish()?, consume).map(drop)
+        consume_batch(&self.1.grouped(morsel, &self.0)?.finish()?, consume).map(drop)
     }
 }

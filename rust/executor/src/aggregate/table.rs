@@ -2,7 +2,7 @@ use columnar::select::positions;
 use columnar::{Array, BLOCK_ROWS, Batch, Result, Vector, Workers};
 use plan::{Aggregate, Phase};
 
-use super::accumulators::{Accumulator, Groups, accumulator};
+use super::accumulators::{Accumulator, Groups, accumulator, state_width};
 use super::holistic::Holistic;
 use crate::keys::{KeyCache, KeyIndex, combinations};
 
@@ -33,7 +33,7 @@ impl Partial {
     pub fn from_batch(batch: &Batch, aggregate: &Aggregate) -> Self {
         let mut arrays = batch.columns.iter().map(Vector::flat);
         let keys = arrays.by_ref().take(aggregate.keys.len()).collect();
-        let widths = GroupTable::new(aggregate).into_partial().states.into_iter().map(|state| state.len());
+        let widths = aggregate.calls.iter().map(|(_, call)| state_width(call));
         Self { groups: batch.rows, keys, states: widths.map(|width| arrays.by_ref().take(width).collect()).collect() }
     }
 
@@ -90,6 +90,11 @@ impl<'a> GroupTable<'a> {
 
     pub fn memory(&self) -> usize {
         self.index.memory() + self.key_bytes + self.groups() * self.calls.len() * 16
+    }
+
+    /// Saves the index growing step by step.
+    pub fn expect_keys(&mut self, keys: usize) {
+        self.index.expect_keys(keys);
     }
 
     pub fn misses_cache(&self) -> bool {
@@ -180,15 +185,16 @@ impl<'a> GroupTable<'a> {
     }
 
     /// Holistic calls have no partial state; tables that have them are never merged.
-    pub fn into_partial(self) -> Partial {
+    pub fn into_partial(self) -> Result<Partial> {
         let (groups, keys) = (self.groups(), self.key_arrays());
-        let state = |call| if let Call::Running(accumulator) = call { accumulator.state(groups) } else { Vec::new() };
-        Partial { groups, keys, states: self.calls.into_iter().map(state).collect() }
+        let state =
+            |call| if let Call::Running(accumulator) = call { accumulator.state(groups) } else { Ok(Vec::new()) };
+        Ok(Partial { groups, keys, states: self.calls.into_iter().map(state).collect::<Result<_>>()? })
     }
 
     pub fn finish(self) -> Result<Batch> {
         if self.aggregate.phase == Phase::Partial {
-            return Ok(self.into_partial().into_batch());
+            return Ok(self.into_partial()?.into_batch());
         }
         let (groups, mut columns) = (self.groups(), self.key_arrays());
         for call in self.calls {

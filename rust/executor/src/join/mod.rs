@@ -1,6 +1,7 @@
 //! Hash joins. The right input is collected and indexed; the left streams past it.
 
 mod probe;
+mod ranked;
 mod sorted;
 mod spilled;
 mod table;

@@ -122,6 +122,14 @@ impl Matching<'_> {
             };
         };
         let (kind, unconditional) = (self.probe.kind.clone(), self.probe.residual.is_none());
+        if (!unconditional || kind.yields_left() && kind.yields_right())
+            && let Some((left, right)) = lists.pairs(&found, &gather(&ids, &found), BLOCK_ROWS * 8)
+        {
+            let mut blocks = left.chunks(BLOCK_ROWS).zip(right.chunks(BLOCK_ROWS));
+            return blocks.try_fold(true, |wants_more, (left, right)| {
+                Ok(wants_more && self.matches(left.into(), right.into(), false, emit)?)
+            });
+        }
         let (mut left, mut right) = (Vec::with_capacity(BLOCK_ROWS), Vec::with_capacity(BLOCK_ROWS));
         for row in found {
             let mut rest = lists.of(ids[row as usize]);

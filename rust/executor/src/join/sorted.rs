@@ -43,7 +43,7 @@ impl SortedKeys {
                 *id = own[at..end].binary_search(value).map_or(ABSENT, |found| (at + found) as u32)
             });
         }
-        keys.nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| ids[row] = ABSENT));
+        keys.null_rows().into_iter().for_each(|row| ids[row as usize] = ABSENT);
         ids
     }
 }

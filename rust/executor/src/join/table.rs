@@ -1,14 +1,14 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
-use columnar::{ABSENT, Batch, Dictionary, Result, Vector};
+use columnar::select::gather;
+use columnar::{ABSENT, BLOCK_ROWS, Batch, Dictionary, Layout, Result, Vector};
+use expr::Op;
 use plan::{Join, JoinKey, Movement};
 
+use super::ranked::RankedKeys;
 use super::sorted::SortedKeys;
 use crate::keys::{KeyCache, KeyIndex};
-
-/// Between checkpoints. The more keys the index sees at once, the better it can lay them out.
-const INSERTED_ROWS: usize = 1 << 21;
 
 /// The hashed side of a join. Its columns are dictionaries, so a match is just a row number, and work further up
 /// the pipeline is done once per hashed row.
@@ -25,6 +25,7 @@ pub(super) struct JoinTable {
 
 enum Index {
     Hashed(KeyIndex),
+    Ranked(RankedKeys),
     Sorted(SortedKeys),
 }
 
@@ -33,43 +34,62 @@ pub(super) struct Lists {
     pub rows: Vec<u32>,
 }
 
+impl Index {
+    /// Also gives each row's id.
+    fn new(values: &Batch, keys: &[JoinKey], join: &Join) -> Result<(Self, Vec<u32>)> {
+        if let Movement::Collocated { merge: true, .. } = join.movement {
+            let (sorted, ids) = SortedKeys::new(values.columns[0].entries());
+            return Ok((Self::Sorted(sorted), ids));
+        }
+        let ranked = match keys {
+            [key] if key.right.ty.layout() == Layout::Int && !key.nulls_match => {
+                RankedKeys::new(values.columns[0].entries())
+            }
+            _ => None,
+        };
+        // Either side may ask for blanks to be ignored: a CHAR has none of its own.
+        let hashed =
+            || KeyIndex::new(keys.iter().map(|key| if key.left.op == Op::Unpadded { &key.left } else { &key.right }));
+        let (mut index, mut ids) =
+            (ranked.map_or_else(|| Self::Hashed(hashed()), Self::Ranked), Vec::with_capacity(values.rows));
+        // The more keys a hashed index sees at once, the better it can lay them out.
+        let step = if let Self::Hashed(_) = index { 1 << 21 } else { BLOCK_ROWS };
+        for start in (0..values.rows).step_by(step) {
+            columnar::task::checkpoint()?;
+            let Batch { columns, rows } = values.slice(start, step.min(values.rows - start));
+            ids.extend(match &mut index {
+                Self::Hashed(index) => index.insert(&columns, rows, &mut KeyCache::default()),
+                other => other.find(&columns, rows, &mut KeyCache::default()),
+            });
+        }
+        Ok((index, ids))
+    }
+
+    fn find(&self, keys: &[Vector], rows: usize, cache: &mut KeyCache) -> Vec<u32> {
+        match self {
+            Self::Hashed(index) => index.find(keys, rows, cache),
+            Self::Ranked(ranked) => ranked.find(&keys[0].flat()),
+            Self::Sorted(sorted) => sorted.find(&keys[0].flat()),
+        }
+    }
+}
+
 impl JoinTable {
     pub fn new(batch: Batch, kept: usize, keys: &[JoinKey], key_positions: &[usize], join: &Join) -> Result<Self> {
-        let kind = &join.kind;
-        let key_values = batch.project(key_positions).columns;
-        let (index, mut ids) = if let Movement::Collocated { merge: true, .. } = join.movement {
-            let (sorted, ids) = SortedKeys::new(key_values[0].entries());
-            (Index::Sorted(sorted), ids)
-        } else {
-            // Either side may ask for blanks to be ignored: a CHAR has none of its own.
-            let mut index = KeyIndex::new(
-                keys.iter().map(|key| if key.left.op == expr::Op::Unpadded { &key.left } else { &key.right }),
-            );
-            let mut insert = |start: usize| -> Result<_> {
-                columnar::task::checkpoint()?;
-                let rows = INSERTED_ROWS.min(batch.rows - start);
-                Ok(index.insert(
-                    &key_values.iter().map(|key| key.slice(start, rows)).collect::<Vec<_>>(),
-                    rows,
-                    &mut KeyCache::default(),
-                ))
-            };
-            let mut ids = insert(0)?;
-            (INSERTED_ROWS..batch.rows)
-                .step_by(INSERTED_ROWS)
-                .try_for_each(|start| insert(start).map(|more| ids.extend(more)))?;
-            (Index::Hashed(index), ids)
-        };
-        let distinct = ids.iter().filter(|&&id| id != ABSENT).max().map_or(0, |&last| last as usize + 1);
-        let mut unique = ids.iter().zip(0..).all(|(&id, row)| id == row);
-        for nulls in keys
-            .iter()
-            .zip(&key_values)
-            .filter(|(key, _)| !key.nulls_match)
-            .filter_map(|(_, values)| values.entries().nulls.as_ref())
-        {
-            (!nulls.inner()).set_indices().for_each(|row| ids[row] = ABSENT);
-            unique = false;
+        let (kind, key_values) = (&join.kind, batch.project(key_positions));
+        let (index, mut ids) = Index::new(&key_values, keys, join)?;
+        let distinct = ids.iter().map(|id| id.wrapping_add(1)).max().unwrap_or(0) as usize;
+        let null_keys = keys.iter().zip(&key_values.columns).filter(|(key, _)| !key.nulls_match);
+        let null_rows: Vec<_> = null_keys.flat_map(|(_, values)| values.entries().null_rows()).collect();
+        null_rows.iter().for_each(|&row| ids[row as usize] = ABSENT);
+        let mut rows = batch.project(&Vec::from_iter(0..kept));
+        let only_exists = kept == 0 && !kind.yields_right();
+        let needs_lists = !null_rows.is_empty() || distinct < batch.rows && !only_exists;
+        if !needs_lists && kept > 0 && !ids.is_sorted() {
+            // In the order of their ids, the rows need no list.
+            let mut order = vec![0; batch.rows];
+            ids.iter().zip(0..).for_each(|(&id, row)| order[id as usize] = row);
+            rows = rows.take(&order);
         }
         let pads = kind.keeps_unmatched_left() && kind.yields_right();
         let column =
@@ -77,8 +97,8 @@ impl JoinTable {
         let flags = if kind.keeps_unmatched_right() || !kind.yields_left() { batch.rows } else { 0 };
         Ok(Self {
             rows: batch.rows,
-            columns: batch.columns[..kept].iter().map(column).collect(),
-            lists: (!unique).then(|| Lists::new(&ids, distinct)),
+            columns: rows.columns.iter().map(column).collect(),
+            lists: needs_lists.then(|| Lists::new(&ids, distinct)),
             index,
             matched: (0..flags).map(|_| AtomicBool::new(false)).collect(),
         })
@@ -86,10 +106,7 @@ impl JoinTable {
 
     /// Each row's key id, or [`ABSENT`].
     pub fn find(&self, keys: &[Vector], rows: usize, cache: &mut KeyCache) -> Vec<u32> {
-        match &self.index {
-            Index::Hashed(index) => index.find(keys, rows, cache),
-            Index::Sorted(sorted) => sorted.find(&keys[0].flat()),
-        }
+        self.index.find(keys, rows, cache)
     }
 
     pub fn is_matched(&self, row: u32) -> bool {
@@ -127,6 +144,28 @@ impl Lists {
             rows[starts[id as usize] as usize] = row;
         }
         Self { starts, rows }
+    }
+
+    /// Each of `rows` with each row that has its id; `None` if that makes more than `limit` pairs.
+    pub fn pairs(&self, rows: &[u32], ids: &[u32], limit: usize) -> Option<(Vec<u32>, Vec<u32>)> {
+        let (starts, ends) = (gather(&self.starts, ids), gather(&self.starts[1..], ids));
+        let total = starts.iter().zip(&ends).map(|(start, end)| (end - start) as usize).sum();
+        if total > limit {
+            return None;
+        }
+        // Writing whole strides whatever the length spares most lists a mispredicted loop.
+        const STRIDE: usize = 8;
+        let (mut left, mut places, mut count) = (vec![0; total + STRIDE], vec![0; total + STRIDE], 0);
+        for ((&row, &start), &end) in rows.iter().zip(&starts).zip(&ends) {
+            for (first, at) in (start..end).step_by(STRIDE).zip((count..).step_by(STRIDE)) {
+                left[at..at + STRIDE].fill(row);
+                places[at..at + STRIDE]
+                    .copy_from_slice(&std::array::from_fn::<_, STRIDE, _>(|lane| first + lane as u32));
+            }
+            count += (end - start) as usize;
+        }
+        left.truncate(total);
+        Some((left, gather(&self.rows, &places[..total])))
     }
 
     #[inline]

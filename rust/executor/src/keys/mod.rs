@@ -92,7 +92,7 @@ fn text_words(
         let mut ids =
             if ignores_blanks { lookup(&texts.strings().without_trailing_blanks()) } else { lookup(texts.strings()) };
         ids.iter_mut().for_each(|id| *id = if *id == ABSENT { ABSENT } else { *id + 1 });
-        texts.nulls.iter().for_each(|nulls| (!nulls.inner()).set_indices().for_each(|row| ids[row] = 0));
+        texts.null_rows().into_iter().for_each(|row| ids[row as usize] = 0);
         ids
     });
     [Some(ids.iter().map(|&id| i64::from(id)).collect()), None, None]
@@ -115,11 +115,10 @@ fn number_words<'a>(values: &'a Array, filler: &mut Option<[i64; 2]>) -> ColumnW
         let first = nulls.valid_indices().next().unwrap_or(0);
         let filler =
             filler.get_or_insert([0, 1].map(|word| words[word].as_ref().map_or(0, |word: &Cow<[i64]>| word[first])));
-        let mut flags = vec![0; values.len()];
-        for row in (!nulls.inner()).set_indices() {
-            flags[row] = 1;
-            words.iter_mut().flatten().zip(*filler).for_each(|(word, filler)| word.to_mut()[row] = filler);
-        }
+        let (mut flags, rows) = (vec![0; values.len()], values.null_rows());
+        let fill = |word: &mut [i64], filler: i64| rows.iter().for_each(|&row| word[row as usize] = filler);
+        fill(&mut flags, 1);
+        words.iter_mut().flatten().zip(*filler).for_each(|(word, filler)| fill(word.to_mut(), filler));
         words[2] = Some(flags.into());
     }
     words
@@ -148,6 +147,10 @@ impl KeyIndex {
         self
     }
 
+    pub fn expect_keys(&mut self, keys: usize) {
+        self.table.expected = keys;
+    }
+
     pub fn len(&self) -> usize {
         self.table.len()
     }
@@ -158,7 +161,7 @@ impl KeyIndex {
 
     /// Whether a look-up is likely to wait for memory.
     pub fn misses_cache(&self) -> bool {
-        self.table.hashed_keys().max(self.columns.iter().map(|column| column.interner.len()).sum()) > CACHED_KEYS
+        self.table.scattered_keys().max(self.columns.iter().map(|column| column.interner.len()).sum()) > CACHED_KEYS
     }
 
     /// Each row's id, with new ids for new keys.

@@ -5,16 +5,18 @@
 //! falls outside its range, the range grows with room to spare and the keys are packed again.
 
 use std::borrow::Cow;
+use std::hint::select_unpredictable;
 
 use columnar::bitpack::width_of;
 use columnar::hash::mix;
-use columnar::select::{greatest, min_max};
+use columnar::select::{gather, greatest, min_max, offsets, positions};
 use columnar::{ABSENT, BLOCK_ROWS, vectorized};
 
 /// An array of up to this many bits is always used; a larger one only if it is not too sparse.
 const SMALL_ARRAY_BITS: u32 = 17;
 const LARGEST_ARRAY_BITS: u32 = 28;
 const SLOTS_PER_KEY: usize = 32;
+const CACHED_SLOTS: usize = 1 << 22;
 /// Rows whose slots are fetched together, and are still in cache when they are probed.
 const WARMED_ROWS: usize = 256;
 
@@ -80,8 +82,10 @@ pub(super) struct WordTable {
     slots: Slots,
     /// The first keys have no slots: they are below this field's floor, so that no row can have them.
     sealed: Option<(usize, usize)>,
-    /// Whether the last batch brought a new key.
-    growing: bool,
+    /// How many new keys the last batch brought.
+    growth: usize,
+    /// How many keys to make room for at once.
+    pub expected: usize,
 }
 
 vectorized! {
@@ -95,6 +99,22 @@ vectorized! {
     }
 }
 
+vectorized! {
+    fn word_tags(keys: &[u64], are_short: bool) -> Vec<u32> {
+        let scramble = |key: u32| {
+            let key = (key ^ key >> 16).wrapping_mul(0x7FEB_352D);
+            let key = (key ^ key >> 15).wrapping_mul(0x846C_A68B);
+            key ^ key >> 16
+        };
+        let mut tags = Vec::with_capacity(keys.len());
+        match are_short {
+            true => tags.extend(keys.iter().map(|&key| scramble(key as u32))),
+            false => tags.extend(keys.iter().map(|&key| mix(key) as u32)),
+        }
+        tags
+    }
+}
+
 impl WordTable {
     pub fn new(words: usize) -> Self {
         Self {
@@ -102,9 +122,10 @@ impl WordTable {
             parts: 1,
             bits: 0,
             keys: Vec::new(),
-            slots: Slots::Array(vec![0]),
+            slots: Slots::Array(vec![0; 2]),
             sealed: None,
-            growing: true,
+            growth: usize::MAX,
+            expected: 0,
         }
     }
 
@@ -117,8 +138,18 @@ impl WordTable {
         self.keys.len() / self.parts
     }
 
-    pub fn hashed_keys(&self) -> usize {
-        if let Slots::Hashed(_) = self.slots { self.len() - self.sealed_keys() } else { 0 }
+    /// How many keys have slots that lie far apart, and are not met in their order.
+    pub fn scattered_keys(&self) -> usize {
+        match &self.slots {
+            Slots::Hashed(_) => self.len() - self.sealed_keys(),
+            Slots::Array(slots)
+                if slots.len() > CACHED_SLOTS
+                    && self.fields.iter().all(|field| field.bits == 0 || field.floor.is_none()) =>
+            {
+                self.len()
+            }
+            Slots::Array(_) => 0,
+        }
     }
 
     fn sealed_keys(&self) -> usize {
@@ -191,11 +222,11 @@ impl WordTable {
 
     /// Makes slots with room for `more` keys, and enters those that there are.
     fn rebuild(&mut self, more: usize) {
-        let expected = self.len() + more;
+        let expected = self.expected.max(self.len() + more);
         if self.bits <= SMALL_ARRAY_BITS
             || self.bits <= LARGEST_ARRAY_BITS && 1 << self.bits <= expected * SLOTS_PER_KEY
         {
-            let mut slots = vec![0; 1 << self.bits];
+            let mut slots = vec![0; (1 << self.bits) + 1];
             self.keys.iter().zip(1..).for_each(|(&key, id)| slots[key as usize] = id);
             (self.slots, self.sealed) = (Slots::Array(slots), None);
             return;
@@ -217,14 +248,8 @@ impl WordTable {
 
     /// Keys of up to 32 bits are scrambled without loss, so that equal tags need no look at the keys.
     fn tags(&self, packed: &[u64]) -> Vec<u32> {
-        let scramble = |key: u32| {
-            let key = (key ^ key >> 16).wrapping_mul(0x7FEB_352D);
-            let key = (key ^ key >> 15).wrapping_mul(0x846C_A68B);
-            key ^ key >> 16
-        };
         match self.parts {
-            1 if self.bits <= 32 => packed.iter().map(|&key| scramble(key as u32)).collect(),
-            1 => packed.iter().map(|&key| mix(key) as u32).collect(),
+            1 => word_tags(packed, self.bits <= 32),
             parts => {
                 packed.chunks_exact(parts).map(|key| key.iter().fold(0, |hash, part| mix(hash ^ part)) as u32).collect()
             }
@@ -258,6 +283,37 @@ impl WordTable {
         }
     }
 
+    /// Each key's id or [`ABSENT`]. All rows try a slot, then those still open try the next, so nothing is mispredicted.
+    fn find_hashed(&self, slots: &[u64], packed: &[u64], tags: &[u32]) -> Vec<u32> {
+        let (mask, mut ids) = (slots.len() - 1, vec![ABSENT; tags.len()]);
+        let (mut open, mut distance): (Vec<u32>, _) = ((0..tags.len() as u32).collect(), 0);
+        while !open.is_empty() {
+            let held: Vec<u64> =
+                open.iter().map(|&row| slots[(tags[row as usize] as usize + distance) & mask]).collect();
+            let mut left = 0;
+            for (index, held) in held.into_iter().enumerate() {
+                let row = open[index];
+                let is_found = (held >> 32) as u32 == tags[row as usize];
+                ids[row as usize] = select_unpredictable(is_found, (held as u32).wrapping_sub(1), ABSENT);
+                open[left] = row;
+                left += usize::from(!is_found & (held != 0));
+            }
+            open.truncate(left);
+            distance += 1;
+        }
+        if self.bits > 32 {
+            let found = positions(&ids, |id| id != ABSENT);
+            let differs = |row: u32, part: usize| {
+                self.keys[ids[row as usize] as usize * self.parts + part] ^ packed[row as usize * self.parts + part]
+            };
+            if (0..self.parts).any(|part| found.iter().fold(0, |any, &row| any | differs(row, part)) != 0) {
+                let probe = |(key, &tag)| Self::probe(slots, &self.keys, key, tag, false).unwrap_or(ABSENT);
+                return packed.chunks_exact(self.parts).zip(tags).map(probe).collect();
+            }
+        }
+        ids
+    }
+
     /// Looks keys of a single word up in the array as they are, with nothing to pack.
     fn find_directly(&self, words: &[Word]) -> Option<Vec<u32>> {
         let (Slots::Array(slots), [Some(values), rest @ ..], [field, others @ ..]) =
@@ -266,12 +322,13 @@ impl WordTable {
             return None;
         };
         let alone = rest.iter().all(Option::is_none) && others.iter().all(|other| other.base == 0 && other.bits == 0);
-        let (base, last) = (field.base, slots.len() - 1);
-        let id = |value: &i64| {
-            let offset = value.wrapping_sub(base) as usize;
-            slots[offset.min(last)].wrapping_sub(1) | if offset > last { ABSENT } else { 0 }
+        let found = || {
+            // One slot more than the keys need stays free, for the values that are out of range.
+            let mut ids = gather(slots, &offsets(values, field.base, slots.len() as u32 - 1));
+            ids.iter_mut().for_each(|id| *id = id.wrapping_sub(1));
+            ids
         };
-        alone.then(|| values.iter().map(id).collect())
+        alone.then(found)
     }
 
     pub fn insert(&mut self, words: &[Word], rows: usize) -> Vec<u32> {
@@ -279,14 +336,14 @@ impl WordTable {
             return Vec::new();
         }
         // Once keys have stopped coming, most batches bring none.
-        if !self.growing
+        if self.growth == 0
             && let Some(ids) = self.find_directly(words).filter(|ids| greatest(ids) != ABSENT)
         {
             return ids;
         }
         let known = self.len();
         let ids = self.insert_packed(words, rows);
-        self.growing = self.len() > known;
+        self.growth = self.len() - known;
         ids
     }
 
@@ -307,6 +364,14 @@ impl WordTable {
         }
         let (packed, mut ids) = self.pack(words, rows);
         let tags = if let Slots::Hashed(_) = self.slots { self.tags(&packed) } else { Vec::new() };
+        let open = match &self.slots {
+            Slots::Hashed(slots) if self.growth < rows / 2 => {
+                ids = self.find_hashed(slots, &packed, &tags);
+                positions(&ids, |id| id == ABSENT)
+            }
+            Slots::Hashed(_) => (0..rows as u32).collect(),
+            Slots::Array(_) => Vec::new(),
+        };
         let (mut count, keys) = (self.len() as u32, &mut self.keys);
         match &mut self.slots {
             Slots::Array(slots) => {
@@ -318,17 +383,16 @@ impl WordTable {
                         let held = slots[key as usize];
                         keys[count as usize] = key;
                         count += u32::from(held == 0);
-                        let held = std::hint::select_unpredictable(held == 0, count, held);
+                        let held = select_unpredictable(held == 0, count, held);
                         (slots[key as usize], *id) = (held, held - 1);
                     }
                     keys.truncate(count as usize);
                 }
             }
             Slots::Hashed(slots) => {
-                for start in (0..rows).step_by(WARMED_ROWS) {
-                    let end = rows.min(start + WARMED_ROWS);
-                    Self::warm(slots, &tags[start..end]);
-                    for row in start..end {
+                for open in open.chunks(WARMED_ROWS) {
+                    Self::warm(slots, &gather(&tags, open));
+                    for row in open.iter().map(|&row| row as usize) {
                         let key = &packed[row * self.parts..][..self.parts];
                         ids[row] = Self::probe(slots, keys, key, tags[row], self.bits <= 32).unwrap_or_else(|slot| {
                             keys.extend(key.iter().copied());
@@ -353,21 +417,8 @@ impl WordTable {
                 ids.iter_mut().zip(&packed).for_each(|(id, &key)| *id |= slots[key as usize].wrapping_sub(1))
             }
             Slots::Hashed(slots) => {
-                let tags = self.tags(&packed);
-                for start in (0..rows).step_by(WARMED_ROWS) {
-                    let end = rows.min(start + WARMED_ROWS);
-                    Self::warm(slots, &tags[start..end]);
-                    for row in start..end {
-                        ids[row] |= Self::probe(
-                            slots,
-                            &self.keys,
-                            &packed[row * self.parts..][..self.parts],
-                            tags[row],
-                            self.bits <= 32,
-                        )
-                        .unwrap_or(ABSENT);
-                    }
-                }
+                let found = self.find_hashed(slots, &packed, &self.tags(&packed));
+                ids.iter_mut().zip(found).for_each(|(id, found)| *id |= found);
             }
         }
         ids

@@ -1,7 +1,7 @@
 //! LIKE, SIMILAR TO and regular expressions.
 
 use columnar::SqlType::{BigInt, Integer};
-use columnar::{Result, SqlType, bail, error};
+use columnar::{Array, Result, SqlType, bail, error};
 use fancy_regex::Regex;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
@@ -40,16 +40,15 @@ pub fn text_match(text: Expr, kind: MatchKind, pattern: Expr, escape: Option<cha
     let name = if escape == Some('\\') { symbol.into() } else { format!("{symbol} escape {escape:?}") };
     let compile = move |pattern: &str| Matcher::new(pattern, kind, escape);
     let matchers = Compiled::new();
-    let mut call = Call::new(&name, Binder::Match(kind, escape), vec![text, pattern]).takes(&[TEXT, TEXT])?;
-    if let Ok(pattern) = call.constant_text(1) {
-        matchers.with(pattern, compile, |_| Ok(()))?;
-        call = call.never_fails();
-    }
-    Ok(call.booleans(move |row| {
-        matchers.with(row.text(1), compile, |matcher| match row.text(0) {
-            text if text.len() < width && matcher.sees_padding() => matcher.matches(&format!("{text:width$}")),
-            text => matcher.matches(text),
-        })
+    let call = Call::new(&name, Binder::Match(kind, escape), vec![text, pattern]).takes(&[TEXT, TEXT])?;
+    let Ok(pattern) = call.constant_text(1).map(String::from) else {
+        return Ok(call.booleans(move |row| {
+            matchers.with(row.text(1), compile, |matcher| matcher.matches_padded(row.text(0), width))
+        }));
+    };
+    matchers.with(&pattern, compile, |_| Ok(()))?;
+    Ok(call.never_fails().kernel(SqlType::Boolean, move |args, _| {
+        matchers.with(&pattern, compile, |matcher| matcher.matches_all(&args[0].flat(), width))
     }))
 }
 
@@ -107,6 +106,29 @@ impl Matcher {
         let first = parts.remove(0);
         let last = parts.pop();
         Ok(Self::Parts { first, middle: parts.iter().map(|part| Finder::new(part).into_owned()).collect(), last })
+    }
+
+    fn matches_all(&self, texts: &Array, width: usize) -> Result<Array> {
+        let rarest = match self {
+            Self::Parts { middle, .. } if width == 0 || !self.sees_padding() => {
+                middle.iter().max_by_key(|part| part.needle().len())
+            }
+            _ => None,
+        };
+        let (strings, mut flags) = (texts.strings(), vec![0; texts.len()]);
+        for row in rarest.map_or_else(|| texts.valid_rows(), |part| strings.may_contain(part)) {
+            flags[row as usize] = i64::from(self.matches_padded(strings.get(row as usize), width)?);
+        }
+        Ok(Array::from(flags).with_nulls(texts.nulls.clone()))
+    }
+
+    #[inline]
+    fn matches_padded(&self, text: &str, width: usize) -> Result<bool> {
+        if text.len() < width && self.sees_padding() {
+            self.matches(&format!("{text:width$}"))
+        } else {
+            self.matches(text)
+        }
     }
 
     fn sees_padding(&self) -> bool {

@@ -12,7 +12,7 @@ mod strings;
 use std::sync::atomic::{AtomicI64, Ordering};
 use std::sync::{Arc, OnceLock};
 
-use columnar::{Result, SqlType, unsupported};
+use columnar::{Result, SqlType, Workers, unsupported};
 use parking_lot::Mutex;
 
 use crate::Expr;
@@ -110,9 +110,10 @@ pub fn identity(seed: i64, step: i64, issued: Arc<AtomicI64>, ty: SqlType) -> Re
     crate::cast::cast(values, ty, crate::cast::CastMode::Assign)
 }
 
-/// What a text argument compiles to. The first is kept without a lock, since the argument is nearly always constant.
+/// What a text argument compiles to. The first is kept without a lock, since the argument is nearly always constant;
+/// and by thread, since threads that share a regular expression contend for its scratch space.
 struct Compiled<T> {
-    first: OnceLock<(String, T)>,
+    firsts: [OnceLock<Box<(String, T)>>; 32],
     others: Mutex<foldhash::HashMap<String, Arc<T>>>,
 }
 
@@ -120,7 +121,7 @@ impl<T> Compiled<T> {
     const REMEMBERED: usize = 256;
 
     fn new() -> Self {
-        Self { first: OnceLock::new(), others: Mutex::default() }
+        Self { firsts: Default::default(), others: Mutex::default() }
     }
 
     fn with<R>(
@@ -129,11 +130,12 @@ impl<T> Compiled<T> {
         compile: impl Fn(&str) -> Result<T>,
         job: impl FnOnce(&T) -> Result<R>,
     ) -> Result<R> {
-        if self.first.get().is_none() {
+        let first = &self.firsts[Workers::current_thread() % self.firsts.len()];
+        if first.get().is_none() {
             let compiled = compile(source)?;
-            self.first.get_or_init(|| (source.into(), compiled));
+            first.get_or_init(|| Box::new((source.into(), compiled)));
         }
-        if let Some((_, compiled)) = self.first.get().filter(|(first, _)| first == source) {
+        if let Some((_, compiled)) = first.get().map(Box::as_ref).filter(|(first, _)| first == source) {
             return job(compiled);
         }
         let known = self.others.lock().get(source).cloned();

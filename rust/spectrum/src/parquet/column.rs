@@ -7,7 +7,7 @@ use arrow::buffer::NullBuffer;
 use bytes::Bytes;
 use columnar::select::greatest;
 use columnar::{Array, Dictionary, Result, Vector};
-use parquet::basic::Encoding;
+use parquet::basic::{Compression, Encoding};
 use parquet::column::page::{Page, PageReader};
 use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::page_index::offset_index::PageLocation;
@@ -15,8 +15,8 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::chunk::Chunk;
 use super::hybrid::Hybrid;
-use super::malformed;
 use super::plain::Plain;
+use super::{malformed, snappy};
 
 enum PageValues {
     Codes(Hybrid),
@@ -26,6 +26,9 @@ enum PageValues {
 
 pub(super) struct PageDecoder {
     pages: SerializedPageReader<Chunk>,
+    /// Whether the reader gives the pages as they are stored, in Snappy.
+    is_compressed: bool,
+    rows: usize,
     plain: Plain,
     nullable: bool,
     expects_nulls: bool,
@@ -58,8 +61,13 @@ impl PageDecoder {
         pages: Option<Vec<PageLocation>>,
         plain: Plain,
     ) -> Result<Self> {
+        let is_compressed = metadata.compression() == Compression::SNAPPY && snappy::is_available();
+        let codec = if is_compressed { Compression::UNCOMPRESSED } else { metadata.compression() };
+        let as_read = metadata.clone().into_builder().set_compression(codec).build().map_err(malformed)?;
         Ok(Self {
-            pages: SerializedPageReader::new(Arc::new(chunk), metadata, rows, pages).map_err(malformed)?,
+            pages: SerializedPageReader::new(Arc::new(chunk), &as_read, rows, pages).map_err(malformed)?,
+            is_compressed,
+            rows,
             plain,
             nullable: metadata.column_descr().max_def_level() > 0,
             expects_nulls: metadata
@@ -74,6 +82,18 @@ impl PageDecoder {
         })
     }
 
+    fn next_page(&mut self) -> Result<Option<Page>> {
+        let mut page = self.pages.get_next_page().map_err(malformed)?;
+        match page.as_mut().filter(|_| self.is_compressed) {
+            Some(Page::DictionaryPage { buf, .. } | Page::DataPage { buf, .. }) => *buf = snappy::decompress(buf, 0)?,
+            Some(Page::DataPageV2 { buf, def_levels_byte_len, rep_levels_byte_len, is_compressed: true, .. }) => {
+                *buf = snappy::decompress(buf, *def_levels_byte_len as usize + *rep_levels_byte_len as usize)?;
+            }
+            _ => {}
+        }
+        Ok(page)
+    }
+
     /// Loads the page that holds row `wanted`, or the dictionary before it.
     fn turn_page(&mut self, wanted: usize) -> Result<()> {
         while self.position < wanted
@@ -85,15 +105,13 @@ impl PageDecoder {
             self.position += rows;
         }
         let short = || malformed("a page is shorter than its header says");
-        let (mut bytes, rows, encoding, levels) = match self.pages.get_next_page().map_err(malformed)? {
+        let (mut bytes, rows, encoding, levels) = match self.next_page()? {
             None => return Err(malformed("a column has fewer values than its row group has rows")),
             Some(Page::DictionaryPage { buf, num_values, .. }) => {
                 let entries = self.plain.read(&buf, &mut 0, num_values as usize)?;
                 let count = entries.len();
-                self.dictionary = Some((
-                    Dictionary::new(if self.expects_nulls { entries.with_null_entry() } else { entries }),
-                    count,
-                ));
+                let entries = if self.expects_nulls { entries.with_null_entry() } else { entries };
+                self.dictionary = Some((Dictionary::for_rows(entries, self.rows), count));
                 return Ok(());
             }
             Some(Page::DataPage { buf, num_values, encoding, .. }) if !self.nullable => {
@@ -171,10 +189,8 @@ impl PageDecoder {
             done += passed;
             match &mut self.values {
                 PageValues::Codes(source) => {
-                    let first = codes.len();
-                    codes.reserve(rows - first);
-                    codes.resize(first + count, 0);
-                    source.read(&mut codes[first..])?;
+                    codes.reserve(rows - codes.len());
+                    source.read(count, &mut codes)?;
                 }
                 PageValues::Plain(bytes, offset) => {
                     let values = self.plain.read(bytes, offset, count)?;

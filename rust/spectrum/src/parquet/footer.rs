@@ -212,15 +212,18 @@ impl FileColumn {
 pub(crate) fn statistics(footers: &[Arc<Footer>], table: &Description, wanted: &Wanted) -> ColumnStatistics {
     const SAMPLED_GROUPS: usize = 64;
     let mut zone = Zone::EMPTY;
-    let (mut rows, mut nulls, mut distinct) = (0, 0, Some(1.0f64));
+    let (mut rows, mut nulls, mut distinct, mut widest) = (0, 0, Some(1.0f64), 1.0f64);
+    let span = |zone: &Zone| zone.max.as_float().zip(zone.min.as_float()).map_or(1.0, |(max, min)| max - min + 1.0);
     let mut sampled: Vec<_> =
         footers.iter().flat_map(|footer| footer.groups().iter().map(move |group| (footer, group))).collect();
-    let last = sampled.pop();
+    let (groups, last) = (sampled.len(), sampled.pop());
     for (footer, group) in sampled.iter().copied().step_by(sampled.len() / SAMPLED_GROUPS + 1).chain(last) {
         rows += group.num_rows() as u64;
         match footer.column(table, wanted).ok().flatten() {
             Some(column) => {
-                zone.include(&column.zone(group));
+                let own = column.zone(group);
+                zone.include(&own);
+                widest = widest.max(span(&own));
                 nulls += group
                     .column(column.leaves.start)
                     .statistics()
@@ -231,5 +234,7 @@ pub(crate) fn statistics(footers: &[Arc<Footer>], table: &Description, wanted: &
             None => nulls += group.num_rows() as u64,
         }
     }
+    // Row groups that each cover a part of the range have values of their own.
+    let distinct = distinct.map(|within_group| within_group * (span(&zone) / widest).clamp(1.0, groups.max(1) as f64));
     ColumnStatistics { zone, distinct, null_share: nulls as f64 / rows.max(1) as f64 }
 }

@@ -88,14 +88,12 @@ impl Hybrid {
         self.advance(count, |_, _, _| {})
     }
 
-    pub fn read(&mut self, mut out: &mut [u32]) -> Result<()> {
+    /// Appends `count` values.
+    pub fn read(&mut self, count: usize, out: &mut Vec<u32>) -> Result<()> {
         let width = self.width;
-        self.advance(out.len(), |run, count, bytes| {
-            let part = out.split_off_mut(..count).expect("runs add up to the count");
-            match run {
-                Run::Repeated(value) => part.fill(value),
-                Run::Packed { start, done } => bitpack::unpack(&bytes[start..], width, done, part),
-            }
+        self.advance(count, |run, count, bytes| match run {
+            Run::Repeated(value) => out.resize(out.len() + count, value),
+            Run::Packed { start, done } => bitpack::unpack(&bytes[start..], width, done, count, out),
         })
     }
 

@@ -8,6 +8,7 @@ mod hybrid;
 mod index;
 mod plain;
 mod scan;
+mod snappy;
 
 pub(crate) use footer::{Footer, least_text, statistics};
 pub(crate) use scan::split;
