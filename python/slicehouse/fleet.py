@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import asyncio
 import collections
 import os
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping
-from concurrent.futures import CancelledError
+from concurrent.futures import CancelledError, wait
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
@@ -79,10 +80,11 @@ class Run:
         self._reviewed = time.monotonic()
         self._has_lost_workers |= not self.crew.keys() <= alive.keys()
         self.crew = {address: alive[address] for address in self.crew if address in alive}
+        self._unfit &= alive.keys()
         # Each run prefers other workers, so that concurrent queries spread over a large cluster.
         spare = sorted(alive.keys() - self.crew.keys() - self._unfit, key=lambda at: hash(at + self._name))
         if self._landmark and spare and len(self.crew) < self._limit:
-            sees = self._client.run(os.path.exists, self._landmark, workers=spare, on_error="return")
+            sees = self._ask(spare, os.path.exists, self._landmark)
             self._unfit.update(address for address in spare if sees.get(address) is not True)
         fit = [address for address in spare if address not in self._unfit]
         self.crew |= {address: alive[address] for address in fit[: self._limit - len(self.crew)]}
@@ -111,17 +113,37 @@ class Run:
             self._client.cancel(futures)
         deadline = time.monotonic() + _STOPPING_SECONDS
         while briefed := list(self._briefed & self.crew.keys()):
-            running = self._client.run(_call("dismiss", self._name), workers=briefed, on_error="ignore")
+            running = self._ask(briefed, _call("dismiss", self._name))
             # The leader removes a failed statement's files next, so none may be on its way.
-            if not self._writes or not any(running.values()) or time.monotonic() > deadline:
+            if not self._writes or True not in running.values() or time.monotonic() > deadline:
                 break
             time.sleep(_POLL_SECONDS)
+
+    def _ask(self, workers: list[str], function: Callable[..., object], *arguments: object) -> dict[str, Any]:
+        """Return each living worker's answer or exception. The function may be called twice on one.
+
+        Dask would try for half a minute to reach a worker that has just died.
+        """
+
+        async def ask(workers: list[str]) -> Any:
+            return await self._client.run(function, *arguments, workers=workers, on_error="return")
+
+        while workers:
+            answers = asyncio.run_coroutine_threadsafe(ask(workers), self._client.loop.asyncio_loop)
+            alive = set(workers)
+            while alive.issuperset(workers):
+                if wait([answers], _MEMBERSHIP_SECONDS).done:
+                    return dict(answers.result())
+                alive = set(self._client.nthreads())
+            answers.cancel()
+            workers = [address for address in workers if address in alive]
+        return {}
 
     def _brief_newcomers(self) -> None:
         """Send the job once to each worker. As a task's input, it would draw every task to one of them."""
         if newcomers := list(self.crew.keys() - self._briefed):
             brief = _call("brief", self._name, self._job, self._fleet.name, self._fleet.storage_options)
-            answers = self._client.run(brief, workers=newcomers, on_error="return")
+            answers = self._ask(newcomers, brief)
             self._briefed.update(address for address in newcomers if answers.get(address, False) is None)
             for address in set(newcomers) - self._briefed:
                 if isinstance(answer := answers.get(address), OSError | None):
