@@ -12,6 +12,7 @@ import slicehouse
 
 pytest.register_assert_rewrite("support")
 
+from support import fleet as fleets  # noqa: E402
 from support.loopback import Loopback, forward_to  # noqa: E402
 from support.oracle import open_duckdb  # noqa: E402
 from support.processes import Reused  # noqa: E402
@@ -118,6 +119,24 @@ def con(request):
         if name in request.fixturenames:
             request.getfixturevalue(name)
     with slicehouse.connect() as connection:
+        yield connection
+
+
+@pytest.fixture(scope="module")
+def cluster(moto_server):
+    """The client of a Dask cluster. It ends with the module, so that it slows no other tests."""
+    with fleets.local_cluster(moto_server) as client:
+        yield client
+
+
+@pytest.fixture
+def fleet(request, cluster):
+    """As `con`, but every scan goes to the cluster, with the keys of the test's bucket."""
+    stores = [request.getfixturevalue(name) for name in ("store", "moto") if name in request.fixturenames]
+    options = next((store.server.storage_options() for store in stores if isinstance(store, Bucket)), {})
+    if "proxy" in request.fixturenames:
+        options["endpoint_url"] = request.getfixturevalue("proxy").endpoint
+    with fleets.connect(cluster, storage_options=options) as connection:
         yield connection
 
 
