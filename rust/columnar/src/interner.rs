@@ -93,17 +93,8 @@ impl Interner {
             if held == 0 {
                 return Err(slot);
             }
-            if (held >> 32) as u32 == hash {
-                let id = held as u32 - 1;
-                let view = strings.views()[row];
-                let equal = if view as u32 as usize <= INLINE_BYTES {
-                    self.entries.views()[id as usize] == view
-                } else {
-                    self.entries.bytes(id as usize) == strings.get(row).as_bytes()
-                };
-                if equal {
-                    return Ok(id);
-                }
+            if (held >> 32) as u32 == hash && self.entries.equals(held as u32 as usize - 1, strings, row) {
+                return Ok(held as u32 - 1);
             }
             slot = (slot + 1) & mask;
         }

@@ -3,6 +3,7 @@
 mod array;
 pub mod arrow_io;
 pub mod bitpack;
+mod concat;
 mod error;
 pub mod hash;
 mod interner;

@@ -53,6 +53,16 @@ pub fn positions<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> Vec<u32> {
     pair_positions(values, values, |value, _| test(value))
 }
 
+/// Starts loading a value's cache line, without waiting for it.
+#[inline]
+pub fn prefetch<T>(_value: &T) {
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 processor has SSE.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T0 }>(std::ptr::from_ref(_value).cast());
+    }
+}
+
 /// For each byte, the positions of its set bits.
 static SET_BITS: [[u32; 8]; 256] = {
     let mut table = [[0; 8]; 256];

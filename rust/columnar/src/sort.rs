@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use crate::bitpack::width_of;
 use crate::select::min_max;
 use crate::task::{Task, checkpoint};
-use crate::{Array, Interner, Result, Strings, Values, Workers, float_order};
+use crate::{Array, Interner, Layout, Result, Strings, Values, Vector, Workers, float_order};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Direction {
@@ -189,6 +189,20 @@ fn ranks(strings: &Strings, workers: Workers) -> Result<Vec<i64>> {
     let mut rank_of = vec![0; order.len()];
     order.iter().zip(0..).for_each(|(&id, rank)| rank_of[id as usize] = rank);
     Ok(crate::select::gather(&rank_of, &ids))
+}
+
+/// Values that sort as the key does. Coded text is ranked by entry, not by row.
+pub fn sortable(key: &Vector, workers: Workers) -> Result<Array> {
+    Ok(match key {
+        Vector::Coded(codes, dictionary)
+            if dictionary.entries.layout() == Layout::Text && dictionary.entries.len() < codes.len() =>
+        {
+            Array::from(ranks(dictionary.entries.strings(), workers)?)
+                .with_nulls(dictionary.entries.nulls.clone())
+                .take(codes)
+        }
+        _ => key.flat(),
+    })
 }
 
 fn encode(array: &Array, direction: Direction, workers: Workers) -> Result<Vec<Codes>> {

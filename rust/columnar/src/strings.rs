@@ -113,7 +113,7 @@ impl Strings {
         self.views.is_empty()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn get(&self, index: usize) -> &str {
         let bytes = view_bytes(&self.views[index], |buffer| self.buffers[buffer].as_slice());
         // SAFETY: views refer to valid UTF-8; see the type's invariant.
@@ -218,8 +218,12 @@ impl Strings {
 
     /// Lets go of buffers that are mostly unused, before the values are kept for long.
     pub fn compact(&self) -> Self {
+        if self.is_compact() { self.clone() } else { Self::concat([self].into_iter()) }
+    }
+
+    pub(crate) fn is_compact(&self) -> bool {
         let held: usize = self.buffers.iter().map(Buffer::len).sum();
-        if held == 0 || held <= 2 * self.spilled_bytes() { self.clone() } else { Self::concat([self].into_iter()) }
+        held == 0 || held <= 2 * self.spilled_bytes() + self.len() * 16
     }
 
     /// The values end to end. Their bytes stay where they are, unless that is in too many buffers.
@@ -324,7 +328,20 @@ impl StringsBuilder {
         view_bytes(&self.views[index], |buffer| self.full.get(buffer).map_or(&self.current, Buffer::as_slice))
     }
 
-    pub(crate) fn memory(&self) -> usize {
+    /// Whether the value at `index` is the same as a row of `other`.
+    #[inline]
+    pub fn equals(&self, index: usize, other: &Strings, row: usize) -> bool {
+        match other.views[row] {
+            view if view_length(view) <= INLINE_BYTES => self.views[index] == view,
+            _ => self.bytes(index) == other.get(row).as_bytes(),
+        }
+    }
+
+    pub fn truncate(&mut self, values: usize) {
+        self.views.truncate(values);
+    }
+
+    pub fn memory(&self) -> usize {
         self.views.len() * 16 + self.full.len() * BUFFER_LIMIT + self.current.len()
     }
 

@@ -67,12 +67,14 @@ impl Value {
 }
 
 impl Ord for Value {
+    #[inline]
     fn cmp(&self, other: &Self) -> Ordering {
-        self.order().cmp(&other.order())
+        if let (Self::Int(a), Self::Int(b)) = (self, other) { a.cmp(b) } else { self.order().cmp(&other.order()) }
     }
 }
 
 impl PartialOrd for Value {
+    #[inline]
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }

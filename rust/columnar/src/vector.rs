@@ -12,6 +12,7 @@ pub struct Dictionary {
     id: u64,
     pub entries: Array,
     is_repeated: bool,
+    is_lasting: bool,
     truths: OnceLock<Truths>,
 }
 
@@ -24,15 +25,25 @@ enum Truths {
 }
 
 impl Dictionary {
+    fn with(entries: Array, is_repeated: bool, is_lasting: bool) -> Arc<Self> {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
+        let id = NEXT_ID.fetch_add(1, Ordering::Relaxed);
+        Arc::new(Self { id, entries, is_repeated, is_lasting, truths: OnceLock::new() })
+    }
+
     pub fn new(entries: Array) -> Arc<Self> {
-        Self::for_rows(entries, usize::MAX)
+        Self::with(entries, true, false)
     }
 
     /// For so many rows in all.
     pub fn for_rows(entries: Array, rows: usize) -> Arc<Self> {
-        static NEXT_ID: AtomicU64 = AtomicU64::new(1);
         let is_repeated = entries.layout() == Layout::Text || entries.len() * 8 <= rows;
-        Arc::new(Self { id: NEXT_ID.fetch_add(1, Ordering::Relaxed), entries, is_repeated, truths: OnceLock::new() })
+        Self::with(entries, is_repeated, false)
+    }
+
+    /// One that stays in memory anyway, so that rows which are kept may go on referring to it.
+    pub fn lasting(entries: Array) -> Arc<Self> {
+        Self::with(entries, true, true)
     }
 
     /// Never reused, so work done per entry can be remembered under it.
@@ -111,6 +122,10 @@ impl Vector {
         }
     }
 
+    pub fn null_rows(&self) -> Vec<u32> {
+        if self.entries().nulls.is_some() { self.flat().null_rows() } else { Vec::new() }
+    }
+
     /// The rows that are not NULL.
     pub fn valid_rows(&self) -> Vec<u32> {
         let entries = self.entries();
@@ -144,6 +159,23 @@ impl Vector {
     /// Decoded, and holding on to no page or dictionary: fit to be kept.
     pub fn owned(&self) -> Array {
         self.flat().map_strings(Strings::compact)
+    }
+
+    /// As [`Self::owned`], but text keeps its codes where its dictionary takes little more memory than the rows would.
+    pub fn kept(&self) -> Self {
+        match self {
+            Self::Coded(codes, dictionary)
+                if dictionary.entries.layout() == Layout::Text
+                    && (dictionary.is_lasting
+                        || dictionary.entries.len() <= codes.len() && dictionary.entries.strings().is_compact()) =>
+            {
+                self.clone()
+            }
+            Self::Constant(value, rows) if value.layout() == Layout::Text => {
+                Self::Constant(value.map_strings(Strings::compact), *rows)
+            }
+            _ => Self::Flat(self.owned()),
+        }
     }
 
     pub fn take(&self, rows: &[u32]) -> Self {
@@ -204,6 +236,19 @@ impl Batch {
         self.map(self.rows, |column| Vector::Flat(column.owned()))
     }
 
+    /// The batches as one. See [`Vector::concat`].
+    pub fn concat_coded(batches: &[Self], layouts: impl Iterator<Item = Layout>) -> Self {
+        let column = |(column, layout): (usize, _)| {
+            Vector::concat(layout, &batches.iter().map(|batch| batch.columns[column].clone()).collect::<Vec<_>>())
+        };
+        Self { columns: layouts.enumerate().map(column).collect(), rows: batches.iter().map(|batch| batch.rows).sum() }
+    }
+
+    /// See [`Vector::kept`].
+    pub fn kept(&self) -> Self {
+        self.map(self.rows, Vector::kept)
+    }
+
     pub fn project(&self, columns: &[usize]) -> Self {
         Self { columns: columns.iter().map(|&column| self.columns[column].clone()).collect(), rows: self.rows }
     }
@@ -231,6 +276,9 @@ impl Batch {
 
     pub fn memory(&self) -> usize {
         let memory = |column: &Vector| match column {
+            Vector::Coded(codes, dictionary) if !dictionary.is_lasting && dictionary.entries.len() <= codes.len() => {
+                codes.len() * 4 + dictionary.entries.memory()
+            }
             Vector::Coded(codes, _) => codes.len() * 4,
             _ => column.entries().memory(),
         };

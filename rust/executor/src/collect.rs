@@ -3,7 +3,7 @@
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use columnar::source::Origin;
-use columnar::{Batch, Result};
+use columnar::{Batch, Result, Vector};
 use expr::Column;
 
 use crate::Executor;
@@ -74,8 +74,11 @@ impl<T> Collector<'_, T> {
             return Ok(());
         }
         let Gathering { columns, convert, overflow, reservation, has_spilled, working_bytes } = self.shared;
-        let batch = Batch::concat(&std::mem::take(&mut self.pending), columns.iter().map(|column| column.ty.layout()));
-        let batch = if let Overflow::Result = overflow { batch } else { batch.owned() };
+        let (pending, layouts) = (std::mem::take(&mut self.pending), columns.iter().map(|column| column.ty.layout()));
+        let batch = match overflow {
+            Overflow::Result => Batch::concat(&pending, layouts),
+            _ => Batch::concat_coded(&pending, layouts).kept(),
+        };
         let (bytes, size) = (batch.memory(), working_size(batch.memory(), std::mem::take(&mut self.pending_rows)));
         self.kept.push((self.origin, convert(batch)?));
         self.size += size;
@@ -224,8 +227,6 @@ pub(crate) fn concat(batches: Vec<Batch>, columns: &[Column], workers: columnar:
     batches
         .into_iter()
         .for_each(|batch| parts.iter_mut().zip(batch.columns).for_each(|(parts, part)| parts.push(part)));
-    let column = |(parts, column): (Vec<columnar::Vector>, &Column)| {
-        Ok(columnar::Array::concat(column.ty.layout(), &parts.into_iter().map(|part| part.flat()).collect::<Vec<_>>()))
-    };
-    Ok(Batch::from_arrays(workers.for_rows(rows).map(parts.into_iter().zip(columns), column)?, rows))
+    let column = |(parts, column): (Vec<Vector>, &Column)| Ok(Vector::concat(column.ty.layout(), &parts));
+    Ok(Batch { columns: workers.for_rows(rows).map(parts.into_iter().zip(columns), column)?, rows })
 }

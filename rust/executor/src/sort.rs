@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
-use columnar::sort::{Direction, sorted_rows};
+use columnar::sort::{Direction, sortable, sorted_rows};
 use columnar::source::{Consumer, Origin, Source, consume_batch};
 use columnar::{Batch, Dictionary, Result, Vector, Workers};
 use expr::{Column, Comparison, Evaluator, Expr, ZonePruner};
@@ -23,21 +23,18 @@ const TOP_LIMIT: usize = 1 << 18;
 
 /// The rows of a batch in the order of its first columns.
 pub(crate) fn order_of(batch: &Batch, directions: &[Direction], workers: Workers) -> Result<Vec<u32>> {
-    let keys: Vec<_> = batch.columns.iter().zip(directions).map(|(key, &direction)| (key.flat(), direction)).collect();
-    sorted_rows(&keys, batch.rows, workers)
+    let key = |(key, &direction): (&Vector, &Direction)| Ok((sortable(key, workers)?, direction));
+    sorted_rows(&workers.for_rows(batch.rows).map(batch.columns.iter().zip(directions), key)?, batch.rows, workers)
 }
 
-/// The rows at `order`. Nothing is copied: whoever reads them gathers what it needs, in parallel and in cache.
-pub(crate) fn permuted(batch: &Batch, order: Vec<u32>) -> Batch {
+/// The rows at `order`. Values are not copied: whoever reads them gathers what it needs, in parallel and in cache.
+pub(crate) fn permuted(batch: &Batch, order: Vec<u32>, workers: Workers) -> Result<Batch> {
     let order = ScalarBuffer::from(order);
-    Batch {
-        columns: batch
-            .columns
-            .iter()
-            .map(|column| Vector::Coded(order.clone(), Dictionary::new(column.flat())))
-            .collect(),
-        rows: order.len(),
-    }
+    let column = |column: &Vector| match column {
+        Vector::Flat(values) => Ok(Vector::Coded(order.clone(), Dictionary::new(values.clone()))),
+        coded => Ok(coded.take(&order)),
+    };
+    Ok(Batch { columns: workers.for_rows(order.len()).map(&batch.columns, column)?, rows: order.len() })
 }
 
 pub(crate) enum Sorted {
@@ -92,7 +89,7 @@ impl Executor<'_> {
         let all = concat(batches(kept), columns, self.workers)?;
         let order = order_of(&all, directions, self.workers)?;
         held.release(held.bytes() / 2);
-        Ok(Sorted::InMemory(permuted(&all, order), held))
+        Ok(Sorted::InMemory(permuted(&all, order, self.workers)?, held))
     }
 
     pub(crate) fn sort(

@@ -73,7 +73,7 @@ pub(crate) struct Row<'a> {
 }
 
 impl<'a> Row<'a> {
-    #[inline]
+    #[inline(always)]
     fn at(&self, arg: usize) -> (&'a Array, usize) {
         (self.args[arg].0, self.row & self.args[arg].1)
     }
@@ -82,30 +82,31 @@ impl<'a> Row<'a> {
         self.args.len()
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn int(&self, arg: usize) -> i64 {
         let (array, row) = self.at(arg);
         array.ints()[row]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn exact(&self, arg: usize) -> i128 {
         let (array, row) = self.at(arg);
         array.exact(row)
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn float(&self, arg: usize) -> f64 {
         let (array, row) = self.at(arg);
         array.floats()[row]
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn text(&self, arg: usize) -> &'a str {
         let (array, row) = self.at(arg);
         array.strings().get(row)
     }
 
+    #[inline(always)]
     pub fn int_or(&self, arg: usize, default: i64) -> i64 {
         if arg < self.arity() { self.int(arg) } else { default }
     }
@@ -336,6 +337,13 @@ impl Call {
     /// For functions whose result is a part of their first argument.
     pub fn substrings(self, part: impl for<'a> Fn(&Row<'a>) -> Result<&'a str> + Send + Sync + 'static) -> Expr {
         let returns = self.args[0].ty;
-        self.texts(returns, move |row, out| part(row).map(|part| out.push_str(part)))
+        self.kernel(returns, move |args, rows| {
+            let mut texts = StringsBuilder::with_capacity(rows);
+            let null_rows = for_each_row(args, rows, |row| {
+                texts.push(row.map(&part).transpose()?.unwrap_or_default());
+                Ok(row.is_some())
+            })?;
+            Ok(Array::from(texts.finish()).nullify(null_rows))
+        })
     }
 }

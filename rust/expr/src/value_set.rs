@@ -27,7 +27,8 @@ enum Members {
         least: i64,
         words: Vec<u32>,
     },
-    Ints(HashSet<i64>),
+    /// With a bit for each hash, which rules most values out without a branch.
+    Ints(HashSet<i64>, Vec<u32>),
     Wides(HashSet<i128>),
     Texts(Interner),
 }
@@ -36,6 +37,15 @@ fn as_ints(array: &Array) -> Cow<'_, [i64]> {
     match &array.values {
         Values::Float(values) => values.iter().map(|&value| float_order(value)).collect(),
         _ => array.ints().into(),
+    }
+}
+
+columnar::vectorized! {
+    /// For each value, a bit of so many 32-bit words, which are a power of two.
+    fn hashed_bits(values: &[i64], words: usize) -> Vec<u32> {
+        let (mut bits, shift) = (Vec::with_capacity(values.len()), 64 - (words * 32).ilog2());
+        bits.extend(values.iter().map(|&value| ((value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> shift) as u32));
+        bits
     }
 }
 
@@ -70,7 +80,9 @@ impl ValueSet {
         let (least, greatest) = min_max(values);
         let span = greatest.abs_diff(least);
         if span > (values.len() as u64 * 1024).clamp(1 << 23, 1 << 31) {
-            return Members::Ints(values.iter().copied().collect());
+            let mut filter = vec![0; values.len().next_power_of_two().clamp(1 << 10, 1 << 26)];
+            hashed_bits(values, filter.len()).into_iter().for_each(|bit| filter[bit as usize / 32] |= 1 << (bit % 32));
+            return Members::Ints(values.iter().copied().collect(), filter);
         }
         let mut words = vec![0; span as usize / 32 + 2];
         for offset in values.iter().map(|value| value.abs_diff(least) as usize) {
@@ -99,9 +111,11 @@ impl ValueSet {
             Members::Bitmap { least, words } => {
                 members(words, &offsets(&as_ints(array), *least, (words.len() * 32 - 1) as u32))
             }
-            Members::Ints(members) => {
+            Members::Ints(set, filter) => {
                 let values = as_ints(array);
-                rows_where(values.len(), |row| members.contains(&values[row]))
+                let mut rows = members(filter, &hashed_bits(&values, filter.len()));
+                rows.retain(|&row| set.contains(&values[row as usize]));
+                rows
             }
             Members::Wides(members) => rows_where(array.len(), |row| members.contains(&array.wides()[row])),
             Members::Texts(members) => positions(&members.find(array.strings()), |id| id != ABSENT),

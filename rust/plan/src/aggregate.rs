@@ -150,6 +150,8 @@ pub struct WindowCall {
     pub order: Vec<SortKey>,
     pub frame: Frame,
     pub ignore_nulls: bool,
+    /// For ROW_NUMBER and RANK, if a filter above drops the rows that get a greater number.
+    pub limit: Option<usize>,
 }
 
 impl WindowCall {
@@ -161,6 +163,7 @@ impl WindowCall {
             order,
             frame: Frame::WHOLE,
             ignore_nulls: false,
+            limit: None,
         }
     }
 

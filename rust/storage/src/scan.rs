@@ -178,6 +178,7 @@ impl Block for StoredBlock<'_> {
         let (values, bytes) = segment
             .read(column, self.block, selection)
             .map_err(|cause| segment.blame(&self.scan.layout.name, cause))?;
+        segment.prefetch(column, self.block + 1);
         self.bytes += bytes;
         Ok(values)
     }

@@ -327,6 +327,15 @@ impl Segment {
         Ok(ColumnIndex { dictionary, blocks, zones, zone, nulls: nulls.ints().iter().sum::<i64>() as usize, sketch })
     }
 
+    /// Asks for the start of a block, whose address then need not be translated while a scan waits.
+    pub(crate) fn prefetch(&self, column: &StoredColumn, block: usize) {
+        if let (Ok(Some(index)), Ok(opened)) = (self.index(column), self.opened())
+            && let Some(bytes) = index.blocks.get(block).and_then(|(span, _)| span.unchecked(&opened.content).ok())
+        {
+            bytes.0.iter().step_by(4096).take(4).for_each(columnar::select::prefetch);
+        }
+    }
+
     /// Decodes the selected rows of a block, and says how many bytes it has.
     pub(crate) fn read(
         &self,
@@ -348,7 +357,7 @@ impl Segment {
         let values = match &index.dictionary {
             Some((entries, dictionary_span, dictionary)) => {
                 let decode = || {
-                    Ok(Dictionary::new(
+                    Ok(Dictionary::lasting(
                         codec::decode(dictionary_span.checked(content)?, layout, *entries, None)?.flat(),
                     ))
                 };

@@ -8,7 +8,7 @@ use expr::decimal::out_of_range;
 use plan::{AggregateCall, AggregateFunction as Function};
 
 use super::folds::{Folder, State, fit, with_fold};
-use super::sum::Sum;
+use super::sum::{FEW_GROUPS, Sum, total_of_group};
 
 /// Each row's group, and how many groups there are so far.
 #[derive(Clone, Copy)]
@@ -17,8 +17,6 @@ pub(super) struct Groups<'a> {
     pub count: usize,
     /// Whether every row is known to be in one group, whose state can then stay in a register.
     pub single: bool,
-    /// Each group's rows, if the groups are so few that this keeps their states in registers too.
-    pub members: Option<&'a [Vec<u32>]>,
 }
 
 pub(super) trait Accumulator: Send {
@@ -68,7 +66,7 @@ impl Groups<'_> {
             Vector::Coded(codes, _) => valid.take(&gather(codes, &rows)),
             _ => valid.take(&rows),
         };
-        job(Groups { ids: &gather(self.ids, &rows), members: None, ..self }, &Vector::Flat(valid))
+        job(Groups { ids: &gather(self.ids, &rows), ..self }, &Vector::Flat(valid))
     }
 }
 
@@ -173,9 +171,10 @@ impl Accumulator for Count {
         let counts = self.counts.as_mut_slice();
         let mut count = |ids: &[u32]| match ids.first() {
             Some(&id) if groups.single => counts[id as usize] += ids.len() as i64,
-            _ if let Some(members) = groups.members.filter(|_| ids.len() == groups.ids.len()) => {
-                counts.iter_mut().zip(members).for_each(|(count, rows)| *count += rows.len() as i64)
-            }
+            _ if groups.count <= FEW_GROUPS => counts
+                .iter_mut()
+                .zip(0..)
+                .for_each(|(count, group)| *count += i64::from(total_of_group(ids, ids, group, |_| 1u32))),
             _ => ids.iter().for_each(|&id| counts[id as usize] += 1),
         };
         match values {

@@ -1,13 +1,15 @@
 //! SUM. While the values' sizes prove that no group can overflow, they are added in 64 bits without a check.
 
-use columnar::select::{gather, min_max};
+use std::ops::Add;
+
+use columnar::select::min_max;
 use columnar::{Array, Layout, Result, SqlType, Vector, vectorized};
 use expr::decimal::out_of_range;
 
 use super::accumulators::{Accumulator, Groups, Seen};
 use super::folds::{State, add_floats, fit};
 
-pub(super) trait Addend: State + Default + std::ops::Add<Output = Self> {
+pub(super) trait Addend: State + Default + Add<Output = Self> {
     /// What sums are held in once they may be large.
     type Total: State + Default + From<Self>;
     /// How far from zero an unchecked sum may get.
@@ -45,16 +47,32 @@ impl Addend for f64 {
     }
 }
 
+/// Up to this many groups, a pass in vector lanes for each is quicker than one pass that adds to memory.
+pub(super) const FEW_GROUPS: usize = 6;
+
 vectorized! {
     /// Sums in lanes, so that no addition waits for the one before.
     fn total<T: Addend, F: Fn(T) -> T>(values: &[T], term: F) -> T {
-        let ((chunks, rest), mut lanes) = (values.as_chunks::<16>(), [T::default(); 16]);
+        let ((chunks, rest), mut lanes) = (values.as_chunks::<32>(), [T::default(); 32]);
         for chunk in chunks {
             for (lane, &value) in lanes.iter_mut().zip(chunk) {
                 *lane = *lane + term(value);
             }
         }
         rest.iter().map(|&value| term(value)).chain(lanes).fold(T::default(), T::add)
+    }
+}
+
+vectorized! {
+    pub(super) fn total_of_group<T: Copy + Default + Add<Output = T>, F: Fn(T) -> T>(values: &[T], ids: &[u32], group: u32, term: F) -> T {
+        let ((chunks, rest), (id_chunks, other_ids)) = (values.as_chunks::<32>(), ids.as_chunks::<32>());
+        let (own, mut lanes) = (|value: T, id: u32| if id == group { term(value) } else { T::default() }, [T::default(); 32]);
+        for (chunk, ids) in chunks.iter().zip(id_chunks) {
+            for ((lane, &value), &id) in lanes.iter_mut().zip(chunk).zip(ids) {
+                *lane = *lane + own(value, id);
+            }
+        }
+        rest.iter().zip(other_ids).map(|(&value, &id)| own(value, id)).chain(lanes).fold(T::default(), T::add)
     }
 }
 
@@ -110,13 +128,12 @@ impl<T: Addend> Sum<T> {
         (self.used, self.rows) = (self.used + magnitude, self.rows + values.len());
         self.unchecked.resize(groups.count, T::default());
         let sums = self.unchecked.as_mut_slice();
-        match (groups.ids.first(), groups.members) {
-            (Some(&id), _) if groups.single => sums[id as usize] = sums[id as usize] + total(values, |value| value),
-            (_, Some(members)) => {
-                for (sum, rows) in sums.iter_mut().zip(members) {
-                    *sum = *sum + total(&gather(values, rows), |value| value);
-                }
-            }
+        match groups.ids.first() {
+            Some(&id) if groups.single => sums[id as usize] = sums[id as usize] + total(values, |value| value),
+            _ if groups.count <= FEW_GROUPS => sums
+                .iter_mut()
+                .zip(0..)
+                .for_each(|(sum, group)| *sum = *sum + total_of_group(values, groups.ids, group, |value| value)),
             _ => groups.ids.iter().zip(values).for_each(|(&id, &value)| sums[id as usize] = sums[id as usize] + value),
         }
         Ok(())

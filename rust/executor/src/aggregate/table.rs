@@ -1,13 +1,9 @@
-use columnar::select::positions;
 use columnar::{Array, BLOCK_ROWS, Batch, Result, Vector, Workers};
 use plan::{Aggregate, Phase};
 
 use super::accumulators::{Accumulator, Groups, accumulator, state_width};
 use super::holistic::Holistic;
-use crate::keys::{KeyCache, KeyIndex, combinations};
-
-/// Up to this many groups, rows are listed group by group, once for all the calls.
-const FEW_GROUPS: usize = 8;
+use crate::keys::{GroupKeys, combinations};
 
 /// Groups with their unfinished aggregates.
 pub(super) struct Partial {
@@ -49,11 +45,7 @@ enum Call {
 
 pub(super) struct GroupTable<'a> {
     aggregate: &'a Aggregate,
-    index: KeyIndex,
-    cache: KeyCache,
-    /// The keys as each group's first row had them.
-    keys: Vec<Batch>,
-    key_bytes: usize,
+    keys: GroupKeys<'a>,
     calls: Vec<Call>,
     workers: Workers,
 }
@@ -64,19 +56,8 @@ impl<'a> GroupTable<'a> {
             Some(accumulator) => Call::Running(accumulator),
             None => Call::Holistic(Holistic::new(call.clone()).into()),
         };
-        let (index, calls) = (
-            KeyIndex::new(aggregate.keys.iter().map(|(_, key)| key)).without_find(),
-            aggregate.calls.iter().map(call).collect(),
-        );
-        Self {
-            aggregate,
-            index,
-            cache: KeyCache::default(),
-            keys: Vec::new(),
-            key_bytes: 0,
-            calls,
-            workers: Workers::ONE,
-        }
+        let keys = GroupKeys::new(aggregate.keys.iter().map(|(_, key)| key).collect());
+        Self { aggregate, keys, calls: aggregate.calls.iter().map(call).collect(), workers: Workers::ONE }
     }
 
     pub fn sorting_with(self, workers: Workers) -> Self {
@@ -85,41 +66,24 @@ impl<'a> GroupTable<'a> {
 
     /// Without keys there is one group, even of no rows.
     pub fn groups(&self) -> usize {
-        if self.aggregate.keys.is_empty() { 1 } else { self.index.len() }
+        if self.aggregate.keys.is_empty() { 1 } else { self.keys.len() }
     }
 
     pub fn memory(&self) -> usize {
-        self.index.memory() + self.key_bytes + self.groups() * self.calls.len() * 16
+        self.keys.memory() + self.groups() * self.calls.len() * 16
     }
 
     /// Saves the index growing step by step.
     pub fn expect_keys(&mut self, keys: usize) {
-        self.index.expect_keys(keys);
+        self.keys.expect(keys);
     }
 
     pub fn misses_cache(&self) -> bool {
-        self.index.misses_cache()
+        self.keys.misses_cache()
     }
 
     fn assign(&mut self, keys: &[Vector], rows: usize) -> Vec<u32> {
-        if keys.is_empty() {
-            return vec![0; rows];
-        }
-        let known = self.index.len();
-        let ids = self.index.insert(keys, rows, &mut self.cache);
-        if self.index.len() > known {
-            // New ids first appear in order.
-            let mut firsts = positions(&ids, |id| id >= known as u32);
-            let mut found = 0;
-            for index in 0..firsts.len() {
-                firsts[found] = firsts[index];
-                found += usize::from(ids[firsts[index] as usize] as usize == known + found);
-            }
-            let new = Batch { columns: keys.to_vec(), rows }.take(&firsts[..found]).owned();
-            self.key_bytes += new.memory();
-            self.keys.push(new);
-        }
-        ids
+        if keys.is_empty() { vec![0; rows] } else { self.keys.assign(keys, rows) }
     }
 
     /// Takes a batch of the keys and then the calls' operands. Returns each row's group.
@@ -127,9 +91,7 @@ impl<'a> GroupTable<'a> {
         let (keys, mut operands) = batch.columns.split_at(self.aggregate.keys.len());
         let ids = combinations::lookup(keys, batch.rows, |keys, rows| self.assign(keys, rows));
         let single = keys.iter().all(|key| matches!(key, Vector::Constant(..)));
-        let members = (!single && self.groups() <= FEW_GROUPS && self.calls.len() > 1)
-            .then(|| (0..self.groups() as u32).map(|group| positions(&ids, |id| id == group)).collect::<Vec<_>>());
-        let groups = Groups { ids: &ids, count: self.groups(), single, members: members.as_deref() };
+        let groups = Groups { ids: &ids, count: self.groups(), single };
         for (call, (_, written)) in self.calls.iter_mut().zip(&self.aggregate.calls) {
             let own = operands.split_off(..written.exprs().count()).expect("the batch has every operand");
             match call {
@@ -156,7 +118,7 @@ impl<'a> GroupTable<'a> {
 
     fn merge_block(&mut self, keys: &[Vector], rows: usize, states: &[Vec<Array>]) -> Result<()> {
         let ids = self.assign(keys, rows);
-        let groups = Groups { ids: &ids, count: self.groups(), single: false, members: None };
+        let groups = Groups { ids: &ids, count: self.groups(), single: false };
         for (call, state) in self.calls.iter_mut().zip(states) {
             if let Call::Running(accumulator) = call {
                 accumulator.merge(groups, state)?;
@@ -175,18 +137,9 @@ impl<'a> GroupTable<'a> {
         Ok(())
     }
 
-    fn key_arrays(&self) -> Vec<Array> {
-        self.aggregate
-            .keys
-            .iter()
-            .enumerate()
-            .map(|(index, (column, _))| Batch::concat_column(&self.keys, index, column.ty.layout()))
-            .collect()
-    }
-
     /// Holistic calls have no partial state; tables that have them are never merged.
     pub fn into_partial(self) -> Result<Partial> {
-        let (groups, keys) = (self.groups(), self.key_arrays());
+        let (groups, keys) = (self.groups(), self.keys.finish());
         let state =
             |call| if let Call::Running(accumulator) = call { accumulator.state(groups) } else { Ok(Vec::new()) };
         Ok(Partial { groups, keys, states: self.calls.into_iter().map(state).collect::<Result<_>>()? })
@@ -196,7 +149,7 @@ impl<'a> GroupTable<'a> {
         if self.aggregate.phase == Phase::Partial {
             return Ok(self.into_partial()?.into_batch());
         }
-        let (groups, mut columns) = (self.groups(), self.key_arrays());
+        let (groups, mut columns) = (self.groups(), self.keys.finish());
         for call in self.calls {
             columns.push(match call {
                 Call::Running(accumulator) => accumulator.finish(groups)?,

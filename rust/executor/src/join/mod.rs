@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use columnar::hash::{hash_vector, partition};
 use columnar::source::{Consumer, Source, consume_batch};
-use columnar::{Array, Batch, Result, Strings, Value, Vector};
+use columnar::{Batch, Result, Strings, Value, Vector};
 use expr::{Column, Evaluator, Expr, ValueSet};
 use plan::{Join, JoinKey, JoinKind, Movement, Plan};
 use probe::{Probe, Side};
@@ -55,6 +55,12 @@ impl Blueprint {
             self.outputs.iter().map(|(side, _)| *side).collect(),
         )
     }
+}
+
+/// What is done with the right rows, side by side.
+enum Work<'a> {
+    Publish(u64, &'a Expr, Vec<Vector>),
+    Index(Vec<Batch>),
 }
 
 impl Executor<'_> {
@@ -115,7 +121,8 @@ impl Executor<'_> {
         Ok(pipeline.holding(held))
     }
 
-    fn publish(&self, slot: u64, key: &Expr, values: Array) {
+    fn publish(&self, slot: u64, key: &Expr, values: &[Vector]) {
+        let values = Vector::concat(key.ty.layout(), values).flat();
         let values =
             if key.op == expr::Op::Unpadded { values.map_strings(Strings::without_trailing_blanks) } else { values };
         self.join_keys.lock().insert(slot, Arc::new(ValueSet::new(&values)));
@@ -125,8 +132,7 @@ impl Executor<'_> {
     pub(crate) fn publish_keys_of(&self, join: &Join, right: &[Batch], columns: &[Column]) -> Result<()> {
         for (slot, key) in &join.publishes {
             let mut evaluator = Evaluator::new(key.padded(), columns)?;
-            let values = right.iter().map(|batch| Ok(evaluator.evaluate(batch)?.flat())).collect::<Result<Vec<_>>>()?;
-            self.publish(*slot, key, Array::concat(key.ty.layout(), &values));
+            self.publish(*slot, key, &right.iter().map(|batch| evaluator.evaluate(batch)).collect::<Result<Vec<_>>>()?);
         }
         Ok(())
     }
@@ -166,15 +172,17 @@ impl Executor<'_> {
             parts[first..].iter_mut().zip(pieces).for_each(|(part, piece)| part.push(piece));
         }
         let rows: usize = parts.iter().flatten().map(|batch| batch.rows).sum();
-        for ((slot, key), &position) in join.publishes.iter().zip(published).filter(|_| rows <= PUBLISHED_ROWS) {
-            self.publish(*slot, key, Batch::concat_column(&parts.concat(), position, columns[position].ty.layout()));
-        }
-        let tables = self
-            .workers
-            .for_rows(rows)
-            .map(parts, |batches| blueprint.table(concat(batches, columns, self.workers)?))?;
+        let publishes = join.publishes.iter().zip(published).filter(|_| rows <= PUBLISHED_ROWS);
+        let keys = publishes.map(|((slot, key), &position)| {
+            Work::Publish(*slot, key, parts.iter().flatten().map(|batch| batch.columns[position].clone()).collect())
+        });
+        let work: Vec<_> = keys.collect::<Vec<_>>().into_iter().chain(parts.into_iter().map(Work::Index)).collect();
+        let tables = self.workers.for_rows(rows).map(work, |work| match work {
+            Work::Publish(slot, key, values) => Ok((self.publish(slot, key, &values), None).1),
+            Work::Index(batches) => blueprint.table(concat(batches, columns, self.workers)?).map(Some),
+        })?;
         held.release(held.bytes() / 3);
-        Ok(Some((tables.into(), held)))
+        Ok(Some((tables.into_iter().flatten().collect(), held)))
     }
 }
 
@@ -207,9 +215,9 @@ impl Source for Remainder {
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
         let table = &self.tables[morsel];
-        let rows = table.rows_by_match(self.matched);
+        let rows = table.rows_by_match(self.matched).into();
         let column = |&(side, layout): &(Side, _)| match side {
-            Side::Right(column) => Vector::Coded(rows.clone().into(), table.columns[column].clone()),
+            Side::Right(column) => table.values(column, &rows),
             _ => Vector::constant(layout, &Value::Null, rows.len()),
         };
         consume_batch(&Batch { columns: self.outputs.iter().map(column).collect(), rows: rows.len() }, consume)

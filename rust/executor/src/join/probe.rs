@@ -39,10 +39,7 @@ fn pairs(sides: &[Side], batch: &Batch, table: &JoinTable, left: Option<&[u32]>,
     let right = ScalarBuffer::from(right);
     let column = |side: &Side| match *side {
         Side::Left(column) => batch.columns[column].clone().select(left),
-        Side::Right(column) if table.columns[column].entries.len() == 1 => {
-            Vector::Constant(table.columns[column].entries.clone(), right.len())
-        }
-        Side::Right(column) => Vector::Coded(right.clone(), table.columns[column].clone()),
+        Side::Right(column) => table.values(column, &right),
         Side::Mark => Vector::Flat(right.iter().map(|&matched| i64::from(matched)).collect::<Vec<_>>().into()),
     };
     Batch { columns: sides.iter().map(column).collect(), rows: right.len() }

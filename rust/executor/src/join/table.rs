@@ -1,8 +1,9 @@
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
+use arrow::buffer::ScalarBuffer;
 use columnar::select::gather;
-use columnar::{ABSENT, BLOCK_ROWS, Batch, Dictionary, Layout, Result, Vector};
+use columnar::{ABSENT, Array, BLOCK_ROWS, Batch, Dictionary, Layout, Result, Vector};
 use expr::Op;
 use plan::{Join, JoinKey, Movement};
 
@@ -15,12 +16,37 @@ use crate::keys::{KeyCache, KeyIndex};
 pub(super) struct JoinTable {
     pub rows: usize,
     /// If the join pads left rows, each ends with a NULL, at position `rows`.
-    pub columns: Vec<Arc<Dictionary>>,
+    columns: Vec<Payload>,
     index: Index,
     /// The rows of key `id` are `rows[starts[id]..starts[id + 1]]`. `None` if each key is one row's, with its number.
     pub lists: Option<Lists>,
     /// Empty unless the join reports on right rows.
     matched: Vec<AtomicBool>,
+}
+
+/// A column of the hashed rows.
+struct Payload {
+    /// Each row's entry, if rows share them.
+    codes: Option<ScalarBuffer<u32>>,
+    dictionary: Arc<Dictionary>,
+}
+
+impl Payload {
+    fn new(values: &Vector, ends_in_null: bool) -> Self {
+        let padded = |entries: &Array| {
+            Dictionary::lasting(if ends_in_null { entries.with_null_entry() } else { entries.clone() })
+        };
+        match values {
+            Vector::Coded(codes, dictionary) if dictionary.entries.len() * 2 <= codes.len() => {
+                let null = ends_in_null.then_some(dictionary.entries.len() as u32);
+                Self {
+                    codes: Some(codes.iter().copied().chain(null).collect()),
+                    dictionary: padded(&dictionary.entries),
+                }
+            }
+            _ => Self { codes: None, dictionary: padded(&values.flat()) },
+        }
+    }
 }
 
 enum Index {
@@ -80,7 +106,7 @@ impl JoinTable {
         let (index, mut ids) = Index::new(&key_values, keys, join)?;
         let distinct = ids.iter().map(|id| id.wrapping_add(1)).max().unwrap_or(0) as usize;
         let null_keys = keys.iter().zip(&key_values.columns).filter(|(key, _)| !key.nulls_match);
-        let null_rows: Vec<_> = null_keys.flat_map(|(_, values)| values.entries().null_rows()).collect();
+        let null_rows: Vec<_> = null_keys.flat_map(|(_, values)| values.null_rows()).collect();
         null_rows.iter().for_each(|&row| ids[row as usize] = ABSENT);
         let mut rows = batch.project(&Vec::from_iter(0..kept));
         let only_exists = kept == 0 && !kind.yields_right();
@@ -92,12 +118,10 @@ impl JoinTable {
             rows = rows.take(&order);
         }
         let pads = kind.keeps_unmatched_left() && kind.yields_right();
-        let column =
-            |values: &Vector| Dictionary::new(if pads { values.flat().with_null_entry() } else { values.flat() });
         let flags = if kind.keeps_unmatched_right() || !kind.yields_left() { batch.rows } else { 0 };
         Ok(Self {
             rows: batch.rows,
-            columns: rows.columns.iter().map(column).collect(),
+            columns: rows.columns.iter().map(|values| Payload::new(values, pads)).collect(),
             lists: needs_lists.then(|| Lists::new(&ids, distinct)),
             index,
             matched: (0..flags).map(|_| AtomicBool::new(false)).collect(),
@@ -107,6 +131,16 @@ impl JoinTable {
     /// Each row's key id, or [`ABSENT`].
     pub fn find(&self, keys: &[Vector], rows: usize, cache: &mut KeyCache) -> Vec<u32> {
         self.index.find(keys, rows, cache)
+    }
+
+    /// One column of some rows.
+    pub fn values(&self, column: usize, rows: &ScalarBuffer<u32>) -> Vector {
+        let Payload { codes, dictionary } = &self.columns[column];
+        match codes {
+            _ if dictionary.entries.len() == 1 => Vector::Constant(dictionary.entries.clone(), rows.len()),
+            Some(codes) => Vector::Coded(gather(codes, rows).into(), dictionary.clone()),
+            None => Vector::Coded(rows.clone(), dictionary.clone()),
+        }
     }
 
     pub fn is_matched(&self, row: u32) -> bool {

@@ -3,7 +3,9 @@
 //! Each key column becomes 64-bit words: integers as they are, text by its number in an interner, NULL as a flag.
 //! A [`WordTable`] then packs and looks up the words. A dictionary's entries are looked up once, as rows first use them.
 
+mod ascending;
 pub(crate) mod combinations;
+mod groups;
 mod words;
 
 use std::borrow::Cow;
@@ -11,6 +13,7 @@ use std::borrow::Cow;
 use columnar::select::{gather, has, positions};
 use columnar::{ABSENT, Array, Interner, Layout, Strings, Values, Vector, float_order};
 use expr::{Expr, Op};
+pub(crate) use groups::GroupKeys;
 use words::WordTable;
 
 /// Marks an entry that has not been looked up.
@@ -145,10 +148,6 @@ impl KeyIndex {
     pub fn without_find(mut self) -> Self {
         self.table.seal_passed_keys();
         self
-    }
-
-    pub fn expect_keys(&mut self, keys: usize) {
-        self.table.expected = keys;
     }
 
     pub fn len(&self) -> usize {

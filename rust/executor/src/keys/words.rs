@@ -234,7 +234,7 @@ impl WordTable {
         self.seal();
         let (sealed, expected) = (self.sealed_keys(), expected - self.sealed_keys());
         let mut slots =
-            vec![0; (expected * 2).next_power_of_two().max((expected * 8).next_power_of_two().min(1 << 14))];
+            vec![0; (expected * 2).next_power_of_two().max((expected * 8).next_power_of_two().min(1 << 17))];
         let mask = slots.len() - 1;
         for (tag, id) in self.tags(&self.keys[sealed * self.parts..]).into_iter().zip(sealed as u64 + 1..) {
             let mut slot = tag as usize & mask;

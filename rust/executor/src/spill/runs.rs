@@ -116,6 +116,6 @@ impl Ranges {
         let batch = concat(batches, &self.runs.columns, Workers::ONE)?;
         let order = order_of(&batch, &self.runs.directions, Workers::ONE)?;
         let [start, stop] = bounds.map(|bound| order.iter().position(|&row| Some(row) == bound).map_or(0, |at| at + 1));
-        Ok(permuted(&batch, order[start..stop].to_vec()))
+        permuted(&batch, order[start..stop].to_vec(), Workers::ONE)
     }
 }

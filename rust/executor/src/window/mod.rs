@@ -4,6 +4,7 @@
 mod boundaries;
 mod frames;
 mod functions;
+mod leading;
 mod ordered;
 
 use columnar::Result;
@@ -11,6 +12,7 @@ use columnar::sort::Direction;
 use expr::{Column, Expr};
 use plan::{Aggregate, AggregateCall, Frame, Plan, WindowCall, WindowFunction};
 
+use self::leading::Leading;
 use self::ordered::{OrderedWindow, Spec};
 use crate::Executor;
 use crate::open::picked;
@@ -60,7 +62,7 @@ impl Executor<'_> {
 
     /// The `passed` columns and then the calls'.
     fn ordered_pass(&self, rows: Pipeline, columns: &[Column], calls: &[&Call], passed: &[Column]) -> Result<Pipeline> {
-        let WindowCall { partition, order, .. } = &calls[0].1;
+        let WindowCall { partition, order, limit, .. } = &calls[0].1;
         let mut exprs: Vec<Expr> = partition.iter().chain(order.iter().map(|key| &key.expr)).cloned().collect();
         let directions: Vec<_> =
             partition.iter().map(|_| Direction::default()).chain(order.iter().map(|key| key.direction)).collect();
@@ -75,7 +77,13 @@ impl Executor<'_> {
             passed: with_operands(&mut exprs, passed.iter().map(Column::expr)),
         };
         let (width, operands) = (spec.passed.len() + spec.calls.len(), columns_for(&exprs));
-        let sorted = self.sorted(rows.then(Projection::new(&exprs, columns)?), &operands, &directions)?;
+        let mut rows = rows.then(Projection::new(&exprs, columns)?);
+        if let Some(leading) =
+            limit.zip(order.first()).and_then(|(limit, key)| Leading::new(partition, key.direction, limit))
+        {
+            rows = rows.then(leading);
+        }
+        let sorted = self.sorted(rows, &operands, &directions)?;
         Ok(Pipeline::of_source(OrderedWindow::new(spec, sorted, self.budget.clone(), self.workers), width))
     }
 }

@@ -4,7 +4,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, TimeUnit};
 use bytes::Bytes;
 use columnar::arrow_io::{hex, narrow, sql_type, to_micros};
-use columnar::{Array, Layout, Result, SqlType, Strings, error, vectorized};
+use columnar::{Array, Layout, Result, SqlType, Strings, Values, error, vectorized};
 use expr::calendar::{JULIAN_EPOCH, MICROS_PER_DAY};
 use parquet::basic::Type;
 use parquet::schema::types::ColumnDescriptor;
@@ -108,6 +108,10 @@ impl Plain {
         let bytes = &page[start..*offset];
         Ok(match self {
             Self::Int32 => each(bytes, |value| i64::from(i32::from_le_bytes(value))).into(),
+            // A dictionary is a whole page, which can be used as it is.
+            Self::Int64 if bytes.len() == page.len() && page.as_ptr().cast::<i64>().is_aligned() => {
+                Array { values: Values::Int(Buffer::from(page.clone()).into()), nulls: None }
+            }
             Self::Int64 => each(bytes, i64::from_le_bytes).into(),
             Self::Ticks(unit) => to_micros(&each(bytes, i64::from_le_bytes).into(), unit)?,
             Self::Float => each(bytes, |value| f64::from(f32::from_le_bytes(value))).into(),

@@ -56,7 +56,9 @@ impl Decoder<'_> {
             }
             alone = if self.at - before < 32 { (alone * 2).min(64) } else { 1 };
             for _ in 0..alone {
-                if self.at < self.input.len() { self.tag(end)?; }
+                if self.at < self.input.len() {
+                    self.tag(end)?;
+                }
             }
         }
         (self.out.len() == end).then_some(())
