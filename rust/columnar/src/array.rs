@@ -1,7 +1,7 @@
 use arrow::array::{BooleanBufferBuilder, NullBufferBuilder};
-use arrow::buffer::{BooleanBuffer, NullBuffer, ScalarBuffer};
+use arrow::buffer::{NullBuffer, ScalarBuffer};
 
-use crate::select::{gather, true_rows};
+use crate::select::{gather, gather_bits, map, positions, true_rows};
 use crate::{Layout, Strings, Value};
 
 #[derive(Clone, Debug)]
@@ -57,24 +57,6 @@ layout_access! {
     wides: Wide(Vec<i128>) -> [i128];
     floats: Float(Vec<f64>) -> [f64];
     strings: Text(Strings) -> Strings;
-}
-
-crate::vectorized! {
-    fn narrow(values: &[i128]) -> Option<Vec<i64>> {
-        let (mut narrow, mut excess) = (Vec::with_capacity(values.len()), 0);
-        for &value in values {
-            excess |= (value >> 64) as i64 ^ value as i64 >> 63;
-        }
-        (excess == 0).then(|| narrow.extend(values.iter().map(|&value| value as i64))).map(|()| narrow)
-    }
-}
-
-crate::vectorized! {
-    fn widen(values: &[i64]) -> Vec<i128> {
-        let mut wide = Vec::with_capacity(values.len());
-        wide.extend(values.iter().map(|&value| i128::from(value)));
-        wide
-    }
 }
 
 impl Array {
@@ -154,7 +136,11 @@ impl Array {
     pub fn narrowed(&self) -> Option<Self> {
         match &self.values {
             Values::Int(_) => Some(self.clone()),
-            Values::Wide(values) => narrow(values).map(|values| Self::from(values).with_nulls(self.nulls.clone())),
+            Values::Wide(values)
+                if positions(values, |value| (value >> 64) as i64 != value as i64 >> 63).is_empty() =>
+            {
+                Some(Self::from(map(values, |value| value as i64)).with_nulls(self.nulls.clone()))
+            }
             _ => None,
         }
     }
@@ -162,7 +148,7 @@ impl Array {
     /// 64-bit integers in 128 bits, and anything else as it is.
     pub fn widened(self) -> Self {
         let Values::Int(values) = &self.values else { return self };
-        Self::from(widen(values)).with_nulls(self.nulls)
+        Self::from(map(values, i128::from)).with_nulls(self.nulls)
     }
 
     /// An unscaled integer or decimal of either width.
@@ -186,13 +172,7 @@ impl Array {
 
     pub fn take(&self, rows: &[u32]) -> Self {
         let values = map_values!(&self.values, values => gather(values, rows).into(), values => values.take(rows));
-        let nulls = self.nulls.as_ref().map(|nulls| {
-            let (bits, offset) = (nulls.validity(), nulls.offset());
-            BooleanBuffer::collect_bool(rows.len(), |index| {
-                let bit = offset + rows[index] as usize;
-                bits[bit / 8] >> (bit % 8) & 1 == 1
-            })
-        });
+        let nulls = self.nulls.as_ref().map(|nulls| gather_bits(nulls.inner(), rows));
         Self { values, nulls: None }.with_nulls(nulls.map(NullBuffer::new))
     }
 

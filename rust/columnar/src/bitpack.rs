@@ -1,6 +1,8 @@
 //! Bit packing in Parquet's layout, which segments use too: value `i` occupies bits `i * width..(i + 1) * width`,
 //! counted from the least significant bit of the first byte. Any one value can be read without its neighbours.
 
+use crate::select::map;
+
 pub fn width_of(greatest: u64) -> u32 {
     u64::BITS - greatest.leading_zeros()
 }
@@ -93,14 +95,10 @@ pub fn unpack_scaled(bytes: &[u8], width: u32, count: usize, base: i64, step: i6
     scale(&offsets, base, step)
 }
 
-crate::vectorized! {
-    pub fn scale(offsets: &[u32], base: i64, step: i64) -> Vec<i64> {
-        let mut values = Vec::with_capacity(offsets.len());
-        match step {
-            1 => values.extend(offsets.iter().map(|&offset| base.wrapping_add(offset.into()))),
-            _ => values.extend(offsets.iter().map(|&offset| base.wrapping_add(step.wrapping_mul(offset.into())))),
-        }
-        values
+pub fn scale(offsets: &[u32], base: i64, step: i64) -> Vec<i64> {
+    match step {
+        1 => map(offsets, move |offset| base.wrapping_add(offset.into())),
+        _ => map(offsets, move |offset| base.wrapping_add(step.wrapping_mul(offset.into()))),
     }
 }
 

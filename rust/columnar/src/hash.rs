@@ -4,8 +4,8 @@ use arrow::buffer::ScalarBuffer;
 use foldhash::fast::FixedState;
 use xxhash_rust::xxh3::xxh3_64;
 
-use crate::select::{gather, positions};
-use crate::{Array, Values, Vector, float_order, trim_blanks, vectorized};
+use crate::select::{gather, map, map_pairs, positions};
+use crate::{Array, Values, Vector, float_order, trim_blanks};
 
 /// The finalizer of SplitMix64.
 #[inline]
@@ -18,11 +18,7 @@ pub fn mix(value: u64) -> u64 {
 /// Values that SQL calls equal hash alike, whatever their width or trailing blanks. NULL hashes to 0.
 pub fn hash_array(array: &Array) -> Vec<u64> {
     let mut hashes: Vec<u64> = match &array.values {
-        Values::Int(values) => {
-            let mut hashes = vec![0; values.len()];
-            mix_in(&mut hashes, values);
-            hashes
-        }
+        Values::Int(values) => map(values, |value| mix(value as u64)),
         Values::Wide(values) => {
             let excess = |value: i128| (value.wrapping_sub(i128::from(value as i64)) >> 64) as u64;
             values.iter().map(|&value| mix(value as u64 ^ mix(excess(value)))).collect()
@@ -56,14 +52,6 @@ pub fn partition(hashes: &[u64], parts: usize) -> Vec<Vec<u32>> {
     rows
 }
 
-vectorized! {
-    fn mix_in(hashes: &mut [u64], words: &[i64]) {
-        for (hash, &word) in hashes.iter_mut().zip(words) {
-            *hash = mix(*hash ^ word as u64);
-        }
-    }
-}
-
 /// A word for each value, the same for those that SQL calls equal.
 fn key_words(key: &Vector) -> ScalarBuffer<i64> {
     let array = match key {
@@ -89,7 +77,6 @@ fn key_words(key: &Vector) -> ScalarBuffer<i64> {
 /// Of several columns together. It is not part of the stored format.
 pub fn hash_keys(keys: &[Vector], rows: usize) -> Vec<u64> {
     // Started from 0, one integer would hash as the tables that it is then looked up in hash it.
-    let mut hashes = vec![0x9E37_79B9_7F4A_7C15; rows];
-    keys.iter().for_each(|key| mix_in(&mut hashes, &key_words(key)));
-    hashes
+    let start = vec![0x9E37_79B9_7F4A_7C15; rows];
+    keys.iter().fold(start, |hashes, key| map_pairs(&hashes, &key_words(key), |hash, word| mix(hash ^ word as u64)))
 }

@@ -12,6 +12,7 @@ pub mod packed;
 mod process;
 pub mod select;
 mod shape;
+pub mod slots;
 pub mod sort;
 pub mod source;
 mod strings;

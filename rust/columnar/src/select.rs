@@ -1,6 +1,6 @@
 //! Choosing and fetching rows. A selection is an ascending list of row numbers.
 
-use arrow::buffer::{BooleanBuffer, NullBuffer};
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 
 /// Compiles a function once per instruction set, and picks the best at run time.
 #[macro_export]
@@ -34,12 +34,27 @@ pub fn fetch_words<T: Copy>(words: &[T], bits: &[u32]) -> Vec<T> {
 }
 
 vectorized! {
-    /// How far each value is above `least`; `last` for those that are below it or further.
-    pub fn offsets(values: &[i64], least: i64, last: u32) -> Vec<u32> {
-        let mut offsets = Vec::with_capacity(values.len());
-        offsets.extend(values.iter().map(|value| (value.wrapping_sub(least) as u64).min(last.into()) as u32));
-        offsets
+    /// A function of two values side by side, in vector lanes if it has no branch.
+    pub fn map_pairs<T: Copy, U: Copy, R: Copy, F: Fn(T, U) -> R>(left: &[T], right: &[U], combine: F) -> Vec<R> {
+        let (mut results, right) = (Vec::with_capacity(left.len()), &right[..left.len()]);
+        for ((result, &a), &b) in results.spare_capacity_mut().iter_mut().zip(left).zip(right) {
+            result.write(combine(a, b));
+        }
+        // SAFETY: the loop wrote a result for each value.
+        unsafe { results.set_len(left.len()) };
+        results
     }
+}
+
+/// As [`map_pairs`], of one value.
+#[inline]
+pub fn map<T: Copy, R: Copy>(values: &[T], change: impl Fn(T) -> R) -> Vec<R> {
+    map_pairs(values, values, move |value, _| change(value))
+}
+
+/// How far each value is above `least`; `last` for those that are below it or further.
+pub fn offsets(values: &[i64], least: i64, last: u32) -> Vec<u32> {
+    map(values, move |value| (value.wrapping_sub(least) as u64).min(last.into()) as u32)
 }
 
 /// The rows whose bit is set in the bitmap. Only fetching the words is done row by row.
@@ -50,7 +65,7 @@ pub fn members(bitmap: &[u32], bits: &[u32]) -> Vec<u32> {
 /// The positions of the values that pass `test`, which should have no branch so that it runs in vector lanes.
 #[inline]
 pub fn positions<T: Copy>(values: &[T], test: impl Fn(T) -> bool) -> Vec<u32> {
-    pair_positions(values, values, |value, _| test(value))
+    pair_positions(values, values, move |value, _| test(value))
 }
 
 /// Starts loading a value's cache line, without waiting for it.
@@ -93,7 +108,7 @@ fn top_bits(bytes: [u8; 16]) -> u64 {
 
 vectorized! {
     /// As [`positions`], of two values side by side.
-    pub fn pair_positions<T: Copy, F: Fn(T, T) -> bool>(left: &[T], right: &[T], test: F) -> Vec<u32> {
+    pub fn pair_positions<T: Copy, U: Copy, F: Fn(T, U) -> bool>(left: &[T], right: &[U], test: F) -> Vec<u32> {
         let ((chunks, rest), (other_chunks, other_rest)) = (left.as_chunks::<64>(), right[..left.len()].as_chunks::<64>());
         let mut masks = vec![0; chunks.len() + 1];
         for ((mask, chunk), other_chunk) in masks.iter_mut().zip(chunks).zip(other_chunks) {
@@ -193,6 +208,17 @@ pub fn rows_where(rows: usize, mut test: impl FnMut(usize) -> bool) -> Vec<u32> 
     }
     selected.truncate(count);
     selected
+}
+
+pub fn gather_bits(bits: &BooleanBuffer, rows: &[u32]) -> BooleanBuffer {
+    let (bytes, offset) = (&bits.values()[bits.offset() / 8..], bits.offset() as u32 % 8);
+    let places = map(rows, move |row| row + offset);
+    let flags =
+        map_pairs(&fetch::<_, 3>(bytes, &places), &places, |byte, place| (u32::from(byte) << (7 - place % 8)) as u8);
+    let ((chunks, rest), mut last) = (flags.as_chunks::<16>(), [0; 16]);
+    last[..rest.len()].copy_from_slice(rest);
+    let bits: Vec<u16> = chunks.iter().chain([&last]).map(|&chunk| (top_bits(chunk) as u16).to_le()).collect();
+    BooleanBuffer::new(Buffer::from_vec(bits), 0, flags.len())
 }
 
 pub fn true_rows(bits: &BooleanBuffer) -> Vec<u32> {

@@ -8,7 +8,7 @@ use arrow::buffer::ScalarBuffer;
 use serde::{Deserialize, Serialize};
 
 use crate::bitpack::width_of;
-use crate::select::min_max;
+use crate::select::{map, min_max};
 use crate::task::{Task, checkpoint};
 use crate::{Array, Interner, Layout, Result, Strings, Values, Vector, Workers, float_order};
 
@@ -211,7 +211,7 @@ fn encode(array: &Array, direction: Direction, workers: Workers) -> Result<Vec<C
     let Some(nulls) = &array.nulls else {
         return Ok(match &array.values {
             Values::Int(values) => vec![codes(values.clone())],
-            Values::Float(values) => vec![codes(values.iter().map(|&value| float_order(value)).collect())],
+            Values::Float(values) => vec![codes(map(values, float_order).into())],
             Values::Text(values) => vec![codes(ranks(values, workers)?.into())],
             Values::Wide(values) => {
                 let half = |half: fn(i128) -> i64| codes(values.iter().map(|&value| half(value)).collect());

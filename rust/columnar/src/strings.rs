@@ -1,6 +1,7 @@
 //! Text in Arrow's view layout: 16 bytes per value, holding up to 12 bytes inline or pointing into a buffer.
 
 use std::hash::{BuildHasher, Hasher};
+use std::hint::select_unpredictable;
 use std::sync::Arc;
 
 use arrow::array::StringViewArray;
@@ -8,7 +9,7 @@ use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use foldhash::HashMap;
 use memchr::memmem::Finder;
 
-use crate::select::{gather, positions};
+use crate::select::{gather, positions, prefetch};
 
 pub(crate) const INLINE_BYTES: usize = 12;
 /// A view's offset is a signed 32-bit number.
@@ -140,12 +141,30 @@ impl Strings {
         hasher.finish()
     }
 
+    /// False only for the views of two equal values that they hold themselves.
+    #[inline(always)]
+    pub(crate) fn may_differ(a: u128, b: u128) -> bool {
+        (a != b) | (view_length(a) > INLINE_BYTES)
+    }
+
+    /// Asks for the bytes of values that lie far apart, so that their cache misses overlap.
+    fn warm(&self) {
+        for row in positions(&self.views, |view| view_length(view) > INLINE_BYTES) {
+            let bytes = self.get(row as usize).as_bytes();
+            [&bytes[0], &bytes[bytes.len() - 1]].into_iter().for_each(prefetch);
+        }
+    }
+
     pub fn lengths(&self) -> impl ExactSizeIterator<Item = usize> + Clone {
         self.views.iter().map(|&view| view_length(view))
     }
 
     pub fn take(&self, indices: &[u32]) -> Self {
-        Self { views: gather(&self.views, indices).into(), buffers: self.buffers.clone() }
+        let taken = Self { views: gather(&self.views, indices).into(), buffers: self.buffers.clone() };
+        if self.len() > 1 << 15 && taken.len() <= crate::BLOCK_ROWS {
+            taken.warm();
+        }
+        taken
     }
 
     pub fn slice(&self, start: usize, length: usize) -> Self {
@@ -199,12 +218,11 @@ impl Strings {
     }
 
     pub fn has_trailing_blanks(&self) -> bool {
-        // Reading one byte before an empty value finds its length, which is no blank.
-        let last_byte = |view: &u128| match view_length(*view) {
-            length @ ..=INLINE_BYTES => bytemuck::bytes_of(view)[3 + length],
-            length => self.buffers[(view >> 64) as u32 as usize][(view >> 96) as usize + length - 1],
+        // Shifting an empty value finds its length, which is no blank.
+        let may_end_so = |view: u128| {
+            (view_length(view) > INLINE_BYTES) | (view.wrapping_shr(24 + view as u32 % 16 * 8) as u8 == b' ')
         };
-        self.views.iter().any(|view| last_byte(view) == b' ')
+        positions(&self.views, may_end_so).into_iter().any(|row| self.get(row as usize).ends_with(' '))
     }
 
     pub fn without_trailing_blanks(&self) -> Self {
@@ -213,7 +231,10 @@ impl Strings {
 
     /// Bytes of the values that do not fit in their views.
     pub fn spilled_bytes(&self) -> usize {
-        self.lengths().filter(|&length| length > INLINE_BYTES).sum()
+        if self.buffers.iter().all(Buffer::is_empty) {
+            return 0;
+        }
+        self.lengths().map(|length| select_unpredictable(length > INLINE_BYTES, length, 0)).sum()
     }
 
     /// Lets go of buffers that are mostly unused, before the values are kept for long.
@@ -236,13 +257,19 @@ impl Strings {
                 buffers.extend(
                     part.buffers.iter().filter(|_| part.buffers.iter().any(|buffer| !buffer.is_empty())).cloned(),
                 );
-                (first as u128) << 64
+                if buffers.len() > first { (first as u128) << 64 } else { 0 }
             });
             if buffers.len() > 16 + rows / 16 {
                 return Self::concat(parts);
             }
-            let moved = |&view: &u128| view + if view_length(view) > INLINE_BYTES { first } else { 0 };
-            views.extend(part.views.iter().map(moved));
+            match first {
+                0 => views.extend_from_slice(&part.views),
+                _ => views.extend(
+                    part.views
+                        .iter()
+                        .map(|&view| view + select_unpredictable(view_length(view) > INLINE_BYTES, first, 0)),
+                ),
+            }
         }
         Self { views: views.into(), buffers: buffers.into() }
     }

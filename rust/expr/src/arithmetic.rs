@@ -1,8 +1,8 @@
 //! Arithmetic with Redshift's result types. Every overflow and division by zero is an error.
 
 use columnar::arrow_io::{interval, interval_parts};
-use columnar::select::{min_max, positions};
-use columnar::{Array, Result, SqlType, Vector, bail, error, vectorized};
+use columnar::select::{map, map_pairs, min_max, positions};
+use columnar::{Array, Result, SqlType, Vector, bail, error};
 
 use crate::calendar::{self, MICROS_PER_DAY};
 use crate::cast::{CastMode, cast};
@@ -173,8 +173,8 @@ fn proven(args: &[Vector], rows: usize, operator: Operator, factors: (i128, i128
     let (f1, f2) = (i64::try_from(factors.0).ok()?, i64::try_from(factors.1).ok()?);
     let (left, right) = (left.ints(), right.ints());
     let results = match operator {
-        Add => zip_with(left, right, rows, |a, b| a * f1 + b * f2),
-        Subtract => zip_with(left, right, rows, |a, b| a * f1 - b * f2),
+        Add => zip_with(left, right, rows, move |a, b| a * f1 + b * f2),
+        Subtract => zip_with(left, right, rows, move |a, b| a * f1 - b * f2),
         Multiply => zip_with(left, right, rows, |a, b| a * b),
         // Below 2^52 a quotient of floats is cut to the same integer, and floats divide in lanes.
         Divide if bound < 1 << 52 => zip_with(left, right, rows, |a, b| (a as f64 / b as f64) as i64),
@@ -184,17 +184,13 @@ fn proven(args: &[Vector], rows: usize, operator: Operator, factors: (i128, i128
     Some(Array::from(results).with_nulls(any_null(args, rows)))
 }
 
-vectorized! {
-    /// An operand of length 1 is a constant.
-    fn zip_with<T: Copy, F: Fn(T, T) -> T>(left: &[T], right: &[T], rows: usize, combine: F) -> Vec<T> {
-        let mut results = Vec::with_capacity(rows);
-        match (left, right) {
-            (&[a], &[b]) => results.resize(rows, combine(a, b)),
-            (&[a], _) => results.extend(right.iter().map(|&b| combine(a, b))),
-            (_, &[b]) => results.extend(left.iter().map(|&a| combine(a, b))),
-            _ => results.extend(left.iter().zip(right).map(|(&a, &b)| combine(a, b))),
-        }
-        results
+/// An operand of length 1 is a constant.
+fn zip_with<T: Copy>(left: &[T], right: &[T], rows: usize, combine: impl Fn(T, T) -> T) -> Vec<T> {
+    match (left, right) {
+        (&[a], &[b]) => vec![combine(a, b); rows],
+        (&[a], _) => map(right, move |b| combine(a, b)),
+        (_, &[b]) => map(left, move |a| combine(a, b)),
+        _ => map_pairs(left, right, combine),
     }
 }
 

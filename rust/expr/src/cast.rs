@@ -215,7 +215,7 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
 
 fn to_floats(numbers: &Array, scale: u8) -> Array {
     let floats: Vec<_> = match &numbers.values {
-        Values::Int(values) if scale == 0 => values.iter().map(|&value| value as f64).collect(),
+        Values::Int(values) if scale == 0 => columnar::select::map(values, |value| value as f64),
         _ => (0..numbers.len()).map(|row| decimal::to_float(numbers.exact(row), scale)).collect(),
     };
     Array::from(floats).with_nulls(numbers.nulls.clone())

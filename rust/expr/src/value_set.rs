@@ -1,6 +1,6 @@
 use std::borrow::Cow;
 
-use columnar::select::{members, min_max, offsets, positions, rows_where};
+use columnar::select::{map, members, min_max, offsets, positions, rows_where};
 use columnar::source::Zone;
 use columnar::{ABSENT, Array, Batch, Interner, Value, Values, float_order};
 use foldhash::HashSet;
@@ -35,18 +35,15 @@ enum Members {
 
 fn as_ints(array: &Array) -> Cow<'_, [i64]> {
     match &array.values {
-        Values::Float(values) => values.iter().map(|&value| float_order(value)).collect(),
+        Values::Float(values) => map(values, float_order).into(),
         _ => array.ints().into(),
     }
 }
 
-columnar::vectorized! {
-    /// For each value, a bit of so many 32-bit words, which are a power of two.
-    fn hashed_bits(values: &[i64], words: usize) -> Vec<u32> {
-        let (mut bits, shift) = (Vec::with_capacity(values.len()), 64 - (words * 32).ilog2());
-        bits.extend(values.iter().map(|&value| ((value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> shift) as u32));
-        bits
-    }
+/// For each value, a bit of so many 32-bit words, which are a power of two.
+fn hashed_bits(values: &[i64], words: usize) -> Vec<u32> {
+    let shift = 64 - (words * 32).ilog2();
+    map(values, move |value| ((value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> shift) as u32)
 }
 
 impl ValueSet {

@@ -16,6 +16,8 @@ const EXACT_LIMIT: usize = 10;
 type Set = u64;
 /// Per row, next to 1 for each row that a join gives.
 const BUILD_COST: f64 = 2.0;
+/// For each byte of text that a hashed row carries.
+const TEXT_COST: f64 = 0.05;
 const PROBE_COST: f64 = 0.25;
 
 pub fn apply(mut plan: Plan, estimator: &Estimator) -> Plan {
@@ -41,6 +43,7 @@ struct Relation {
     plan: Option<Plan>,
     columns: Vec<Column>,
     rows: f64,
+    text_bytes: f64,
     dependence: Option<Dependence>,
 }
 
@@ -63,8 +66,16 @@ struct Tree {
     set: Set,
     rows: f64,
     cost: f64,
+    /// Of the text that its rows pass on.
+    text_bytes: f64,
     /// The second is the dependent relation, if either is.
     sides: Option<[Rc<Tree>; 2]>,
+}
+
+impl Tree {
+    fn build_cost(&self) -> f64 {
+        self.rows * (BUILD_COST + self.text_bytes * TEXT_COST)
+    }
 }
 
 struct Graph<'a> {
@@ -119,7 +130,15 @@ impl Graph<'_> {
 
     fn add(&mut self, plan: Plan) {
         let plan = apply(plan, self.estimator);
+        let filtered = if let Node::Scan(_) = plan.node { plan.node.reads() } else { Vec::new() };
+        // Text that takes few values travels as codes.
+        let is_bulky = |column: &Column| {
+            column.ty.is_text()
+                && !filtered.contains(column)
+                && self.estimator.distinct(&column.expr()).is_none_or(|values| values > 4096.0)
+        };
         self.relations.push(Relation {
+            text_bytes: plan.columns().into_iter().filter(is_bulky).map(|column| column.ty.width() as f64).sum(),
             columns: plan.columns(),
             rows: self.estimator.rows(&plan),
             plan: Some(plan),
@@ -215,8 +234,21 @@ impl Graph<'_> {
         self.relations
             .iter()
             .enumerate()
-            .map(|(index, relation)| Rc::new(Tree { set: 1 << index, rows: relation.rows, cost: 0.0, sides: None }))
+            .map(|(index, relation)| {
+                Rc::new(Tree {
+                    set: 1 << index,
+                    rows: relation.rows,
+                    cost: 0.0,
+                    text_bytes: relation.text_bytes,
+                    sides: None,
+                })
+            })
             .collect()
+    }
+
+    fn hashes_first(&self, a: &Tree, b: &Tree) -> bool {
+        a.build_cost() < b.build_cost()
+            && self.dependence(b.set).is_none_or(|dependence| dependence.kind.flipped().is_some())
     }
 
     /// `None` if they cannot be joined in this order.
@@ -225,13 +257,10 @@ impl Graph<'_> {
             return None;
         }
         let filtered: f64 = self.conditions(a.set, b.set).map(|(.., share)| share).product();
-        let (rows, hashed, compared) = match self.dependence(b.set) {
+        let (hashed, probing) = if self.hashes_first(a, b) { (a, b) } else { (b, a) };
+        let (rows, compared) = match self.dependence(b.set) {
             Some(dependence) if dependence.needs & !a.set != 0 => return None,
-            Some(Dependence { kind, share, .. }) => (
-                join_rows(kind, a.rows, b.rows, *share),
-                if kind.flipped().is_some() { a.rows.min(b.rows) } else { b.rows },
-                a.rows * b.rows * share,
-            ),
+            Some(Dependence { kind, share, .. }) => (join_rows(kind, a.rows, b.rows, *share), a.rows * b.rows * share),
             None => {
                 let mut keys: Vec<_> = self.keys(a.set, b.set).collect();
                 let pair = |(x, y): &(&Member, &Member)| x.relation | y.relation;
@@ -246,11 +275,18 @@ impl Graph<'_> {
                     .map(|(.., share)| share)
                     .product();
                 let pairs = a.rows * b.rows / divisors.product::<f64>();
-                (pairs, a.rows.min(b.rows), pairs * hashed_too)
+                (pairs, pairs * hashed_too)
             }
         };
-        let cost = a.cost + b.cost + compared + hashed * BUILD_COST + (a.rows + b.rows - hashed) * PROBE_COST;
-        Some(Tree { set: a.set | b.set, rows: (rows * filtered).max(1.0), cost, sides: Some([a.clone(), b.clone()]) })
+        let cost = a.cost + b.cost + compared + hashed.build_cost() + probing.rows * PROBE_COST;
+        let text_bytes = a.text_bytes + b.text_bytes;
+        Some(Tree {
+            set: a.set | b.set,
+            rows: (rows * filtered).max(1.0),
+            cost,
+            text_bytes,
+            sides: Some([a.clone(), b.clone()]),
+        })
     }
 
     fn exact(&self) -> Rc<Tree> {
@@ -309,7 +345,7 @@ impl Graph<'_> {
                 (JoinKind::Inner, keys.chain(conditions).collect(), Vec::new())
             }
         };
-        match kind.flipped().filter(|_| a.rows < b.rows) {
+        match kind.flipped().filter(|_| self.hashes_first(a, b)) {
             Some(flipped) => right.join(flipped, left, on),
             None => left.join(kind, right, on),
         }

@@ -11,7 +11,8 @@ use std::borrow::Cow;
 use std::sync::Arc;
 
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
-use columnar::{Array, Dictionary, Layout, Result, Strings, Values, Vector, vectorized};
+use columnar::select::{gather_bits, map};
+use columnar::{Array, Dictionary, Layout, Result, Strings, Values, Vector};
 
 use crate::Encoding;
 use crate::integers::{self, Integers};
@@ -72,8 +73,9 @@ fn encode_values(array: &Array, encoding: Encoding, out: &mut Vec<u8>) {
         }
         Values::Float(values) => {
             let scaled = |value: f64, exponent: u8| (value * 10f64.powi(exponent.into())).round() as i64;
-            let survives =
-                |value: f64, exponent| unscale(scaled(value, exponent), exponent).to_bits() == value.to_bits();
+            let survives = |value: f64, exponent| {
+                (scaled(value, exponent) as f64 / POWERS_OF_TEN[usize::from(exponent)]).to_bits() == value.to_bits()
+            };
             let exponent = (0..=9)
                 .find(|&exponent| encoding != Encoding::Raw && values.iter().all(|&value| survives(value, exponent)));
             out.push(exponent.unwrap_or(FLOAT_BITS));
@@ -94,18 +96,7 @@ fn encode_values(array: &Array, encoding: Encoding, out: &mut Vec<u8>) {
     }
 }
 
-vectorized! {
-fn unscale_all(scaled: &[i64], exponent: u8) -> Vec<f64> {
-let mut values = Vec::with_capacity(scaled.len());
-values.extend(scaled.iter().map(|&scaled| unscale(scaled, exponent)));
-values
-}
-}
-
-#[inline(always)]
-fn unscale(scaled: i64, exponent: u8) -> f64 {
-    scaled as f64 / [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9][usize::from(exponent)]
-}
+const POWERS_OF_TEN: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
 
 /// The flags and the uncompressed body.
 fn open<'a>(mut block: Reader<'a>) -> Result<(u8, Cow<'a, [u8]>)> {
@@ -150,12 +141,8 @@ pub fn decode(block: Reader, layout: Layout, rows: usize, selection: Option<&[u3
     let (flags, body) = open(block)?;
     let mut reader = Reader(&body);
     let validity = (flags & HAS_NULLS != 0).then(|| reader.bytes(rows.div_ceil(8))).transpose()?;
-    let nulls = validity.map(|bits| match selection {
-        Some(rows) => BooleanBuffer::collect_bool(rows.len(), |index| {
-            bits[rows[index] as usize / 8] >> (rows[index] % 8) & 1 == 1
-        }),
-        None => BooleanBuffer::new(Buffer::from(bits), 0, rows),
-    });
+    let nulls = validity.map(|bits| BooleanBuffer::new(Buffer::from(bits), 0, rows));
+    let nulls = nulls.map(|bits| selection.map_or_else(|| bits.clone(), |rows| gather_bits(&bits, rows)));
     let array: Array = match layout {
         Layout::Int => match Integers::read(&mut reader, rows)? {
             values
@@ -181,11 +168,11 @@ pub fn decode(block: Reader, layout: Layout, rows: usize, selection: Option<&[u3
         }
         Layout::Float => {
             let exponent = reader.u8()?;
-            let values = Integers::read(&mut reader, rows)?.values(selection).into_iter();
-            match exponent {
-                FLOAT_BITS => values.map(|bits| f64::from_bits(bits as u64)).collect::<Vec<_>>().into(),
-                ..=9 => unscale_all(values.as_slice(), exponent).into(),
-                _ => return Err(damaged()),
+            let values = Integers::read(&mut reader, rows)?.values(selection);
+            match POWERS_OF_TEN.get(usize::from(exponent)) {
+                Some(&power) => map(&values, move |scaled| scaled as f64 / power).into(),
+                None if exponent == FLOAT_BITS => bytemuck::cast_vec::<_, f64>(values).into(),
+                None => return Err(damaged()),
             }
         }
         Layout::Text => {

@@ -171,10 +171,9 @@ impl Accumulator for Count {
         let counts = self.counts.as_mut_slice();
         let mut count = |ids: &[u32]| match ids.first() {
             Some(&id) if groups.single => counts[id as usize] += ids.len() as i64,
-            _ if groups.count <= FEW_GROUPS => counts
-                .iter_mut()
-                .zip(0..)
-                .for_each(|(count, group)| *count += i64::from(total_of_group(ids, ids, group, |_| 1u32))),
+            _ if groups.count <= FEW_GROUPS => {
+                counts.iter_mut().zip(0..).for_each(|(count, group)| *count += total_of_group(ids, ids, group, |_| 1))
+            }
             _ => ids.iter().for_each(|&id| counts[id as usize] += 1),
         };
         match values {

@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use columnar::select::min_max;
+use columnar::select::{map_pairs, min_max};
 use columnar::{Array, Layout, Result, SqlType, Vector, vectorized};
 use expr::decimal::out_of_range;
 
@@ -17,6 +17,7 @@ pub(super) trait Addend: State + Default + Add<Output = Self> {
 
     /// At least the sum of the values' absolute values.
     fn magnitude(values: &[Self]) -> f64;
+    fn total_of_group(values: &[Self], ids: &[u32], group: u32) -> Self;
     fn checked_add(a: Self::Total, b: Self::Total) -> Option<Self::Total>;
 }
 
@@ -29,6 +30,10 @@ impl Addend for i64 {
         least.unsigned_abs().max(greatest.unsigned_abs()) as f64 * values.len() as f64
     }
 
+    fn total_of_group(values: &[Self], ids: &[u32], group: u32) -> Self {
+        total_of_group(values, ids, group, |value| value)
+    }
+
     fn checked_add(a: i128, b: i128) -> Option<i128> {
         a.checked_add(b)
     }
@@ -39,7 +44,11 @@ impl Addend for f64 {
     const ROOM: f64 = 1e300;
 
     fn magnitude(values: &[Self]) -> f64 {
-        total(values, Self::abs)
+        float_total(values, Self::abs)
+    }
+
+    fn total_of_group(values: &[Self], ids: &[u32], group: u32) -> Self {
+        float_total(&map_pairs(values, ids, move |value, id| if id == group { value } else { 0.0 }), |value| value)
     }
 
     fn checked_add(a: Self, b: Self) -> Option<Self> {
@@ -51,28 +60,26 @@ impl Addend for f64 {
 pub(super) const FEW_GROUPS: usize = 6;
 
 vectorized! {
-    /// Sums in lanes, so that no addition waits for the one before.
-    fn total<T: Addend, F: Fn(T) -> T>(values: &[T], term: F) -> T {
-        let ((chunks, rest), mut lanes) = (values.as_chunks::<32>(), [T::default(); 32]);
-        for chunk in chunks {
-            for (lane, &value) in lanes.iter_mut().zip(chunk) {
-                *lane = *lane + term(value);
-            }
+    /// The sum of the terms of one group's rows.
+    pub(super) fn total_of_group<T: Copy, F: Fn(T) -> i64>(values: &[T], ids: &[u32], group: u32, term: F) -> i64 {
+        let mut total = 0;
+        for (&value, &id) in values.iter().zip(ids) {
+            total += term(value) & -i64::from(id == group);
         }
-        rest.iter().map(|&value| term(value)).chain(lanes).fold(T::default(), T::add)
+        total
     }
 }
 
 vectorized! {
-    pub(super) fn total_of_group<T: Copy + Default + Add<Output = T>, F: Fn(T) -> T>(values: &[T], ids: &[u32], group: u32, term: F) -> T {
-        let ((chunks, rest), (id_chunks, other_ids)) = (values.as_chunks::<32>(), ids.as_chunks::<32>());
-        let (own, mut lanes) = (|value: T, id: u32| if id == group { term(value) } else { T::default() }, [T::default(); 32]);
-        for (chunk, ids) in chunks.iter().zip(id_chunks) {
-            for ((lane, &value), &id) in lanes.iter_mut().zip(chunk).zip(ids) {
-                *lane = *lane + own(value, id);
+    /// Sums in lanes, so that no addition waits for the one before.
+    fn float_total<F: Fn(f64) -> f64>(values: &[f64], term: F) -> f64 {
+        let ((chunks, rest), mut lanes) = (values.as_chunks::<32>(), [0.0; 32]);
+        for chunk in chunks {
+            for (lane, &value) in lanes.iter_mut().zip(chunk) {
+                *lane += term(value);
             }
         }
-        rest.iter().zip(other_ids).map(|(&value, &id)| own(value, id)).chain(lanes).fold(T::default(), T::add)
+        rest.iter().map(|&value| term(value)).chain(lanes).fold(0.0, f64::add)
     }
 }
 
@@ -129,11 +136,13 @@ impl<T: Addend> Sum<T> {
         self.unchecked.resize(groups.count, T::default());
         let sums = self.unchecked.as_mut_slice();
         match groups.ids.first() {
-            Some(&id) if groups.single => sums[id as usize] = sums[id as usize] + total(values, |value| value),
+            Some(&id) if groups.single => {
+                sums[id as usize] = sums[id as usize] + T::total_of_group(values, groups.ids, id)
+            }
             _ if groups.count <= FEW_GROUPS => sums
                 .iter_mut()
                 .zip(0..)
-                .for_each(|(sum, group)| *sum = *sum + total_of_group(values, groups.ids, group, |value| value)),
+                .for_each(|(sum, group)| *sum = *sum + T::total_of_group(values, groups.ids, group)),
             _ => groups.ids.iter().zip(values).for_each(|(&id, &value)| sums[id as usize] = sums[id as usize] + value),
         }
         Ok(())

@@ -2,8 +2,8 @@
 //!
 //! That takes two bits for each value of the range, so it stays in cache where an array or a hash table would not.
 
-use columnar::select::{fetch_words, min_max, offsets};
-use columnar::{ABSENT, Array, vectorized};
+use columnar::select::{fetch_words, map_pairs, min_max, offsets};
+use columnar::{ABSENT, Array};
 
 /// Up to this range, an array of ids is in cache too, and quicker.
 const ARRAY_SPAN: u64 = 1 << 17;
@@ -15,14 +15,10 @@ pub(super) struct RankedKeys {
     words: Vec<u64>,
 }
 
-vectorized! {
-    fn rank(offsets: &mut [u32], words: &[u64]) {
-        for (offset, &word) in offsets.iter_mut().zip(words) {
-            let up_to = (word as u32) << (31 - *offset % 32);
-            let id = ((word >> 32) as u32).wrapping_add(up_to.count_ones()).wrapping_sub(1);
-            *offset = if up_to >> 31 == 1 { id } else { ABSENT };
-        }
-    }
+fn rank(offset: u32, word: u64) -> u32 {
+    let up_to = (word as u32) << (31 - offset % 32);
+    let id = ((word >> 32) as u32).wrapping_add(up_to.count_ones()).wrapping_sub(1);
+    if up_to >> 31 == 1 { id } else { ABSENT }
 }
 
 impl RankedKeys {
@@ -47,9 +43,8 @@ impl RankedKeys {
 
     /// Each row's id, or [`ABSENT`].
     pub fn find(&self, keys: &Array) -> Vec<u32> {
-        let mut ids = offsets(keys.ints(), self.least, (self.words.len() * 32 - 1) as u32);
-        let words = fetch_words(&self.words, &ids);
-        rank(&mut ids, &words);
+        let offsets = offsets(keys.ints(), self.least, (self.words.len() * 32 - 1) as u32);
+        let mut ids = map_pairs(&offsets, &fetch_words(&self.words, &offsets), rank);
         keys.null_rows().into_iter().for_each(|row| ids[row as usize] = ABSENT);
         ids
     }

@@ -54,15 +54,13 @@ pub(crate) struct GroupKeys<'a> {
     has_guessed: bool,
 }
 
-/// The first row of each id from `known` on. New ids first appear in order.
-fn first_rows(ids: &[u32], known: usize) -> Vec<u32> {
+/// The first row of each id from `known` up to `count`. New ids first appear in order.
+fn first_rows(ids: &[u32], known: usize, count: usize) -> Vec<u32> {
     let mut firsts = positions(ids, |id| id >= known as u32);
-    let mut found = 0;
-    for index in 0..firsts.len() {
-        firsts[found] = firsts[index];
-        found += usize::from(ids[firsts[index] as usize] as usize == known + found);
+    if firsts.len() > count - known {
+        let rows = std::mem::replace(&mut firsts, vec![0; count - known]);
+        rows.into_iter().rev().for_each(|row| firsts[ids[row as usize] as usize - known] = row);
     }
-    firsts.truncate(found);
     firsts
 }
 
@@ -130,7 +128,7 @@ impl<'a> GroupKeys<'a> {
             self.reindex();
             return self.assign(keys, rows);
         };
-        let firsts = if self.len() > known { first_rows(&ids, known) } else { Vec::new() };
+        let firsts = if self.len() > known { first_rows(&ids, known, self.len()) } else { Vec::new() };
         let failed: Vec<_> =
             self.followers.extract_if(.., |text| !text.holds(&keys[text.column], &ids, &firsts)).collect();
         if !failed.is_empty() {

@@ -10,7 +10,7 @@ mod words;
 
 use std::borrow::Cow;
 
-use columnar::select::{gather, has, positions};
+use columnar::select::{gather, has, map, positions};
 use columnar::{ABSENT, Array, Interner, Layout, Strings, Values, Vector, float_order};
 use expr::{Expr, Op};
 pub(crate) use groups::GroupKeys;
@@ -98,7 +98,7 @@ fn text_words(
         texts.null_rows().into_iter().for_each(|row| ids[row as usize] = 0);
         ids
     });
-    [Some(ids.iter().map(|&id| i64::from(id)).collect()), None, None]
+    [Some(map(&ids, i64::from).into()), None, None]
 }
 
 fn number_words<'a>(values: &'a Array, filler: &mut Option<[i64; 2]>) -> ColumnWords<'a> {

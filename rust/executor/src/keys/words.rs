@@ -9,7 +9,8 @@ use std::hint::select_unpredictable;
 
 use columnar::bitpack::width_of;
 use columnar::hash::mix;
-use columnar::select::{gather, greatest, min_max, offsets, positions};
+use columnar::select::{gather, greatest, map, min_max, offsets, positions};
+use columnar::slots::{TaggedSlots, WARMED_ROWS};
 use columnar::{ABSENT, BLOCK_ROWS, vectorized};
 
 /// An array of up to this many bits is always used; a larger one only if it is not too sparse.
@@ -17,9 +18,6 @@ const SMALL_ARRAY_BITS: u32 = 17;
 const LARGEST_ARRAY_BITS: u32 = 28;
 const SLOTS_PER_KEY: usize = 32;
 const CACHED_SLOTS: usize = 1 << 22;
-/// Rows whose slots are fetched together, and are still in cache when they are probed.
-const WARMED_ROWS: usize = 256;
-
 /// One word's values for each row. `None` is all zeros.
 pub(super) type Word<'a> = Option<Cow<'a, [i64]>>;
 
@@ -68,8 +66,7 @@ impl Field {
 enum Slots {
     /// Each id plus one, by packed key; 0 when free.
     Array(Vec<u32>),
-    /// Open addressing: a 32-bit tag above the id plus one; 0 when free.
-    Hashed(Vec<u64>),
+    Hashed(TaggedSlots),
 }
 
 pub(super) struct WordTable {
@@ -99,20 +96,32 @@ vectorized! {
     }
 }
 
-vectorized! {
-    fn word_tags(keys: &[u64], are_short: bool) -> Vec<u32> {
-        let scramble = |key: u32| {
-            let key = (key ^ key >> 16).wrapping_mul(0x7FEB_352D);
-            let key = (key ^ key >> 15).wrapping_mul(0x846C_A68B);
-            key ^ key >> 16
-        };
-        let mut tags = Vec::with_capacity(keys.len());
-        match are_short {
-            true => tags.extend(keys.iter().map(|&key| scramble(key as u32))),
-            false => tags.extend(keys.iter().map(|&key| mix(key) as u32)),
+/// Finds or adds the keys of some rows. It is inlined, so that each usual length of a key has a loop of its own.
+#[inline(always)]
+fn enter(
+    slots: &mut TaggedSlots,
+    keys: &mut Vec<u64>,
+    parts: usize,
+    tag_is_key: bool,
+    (packed, tags): (&[u64], &[u32]),
+    rows: &[u32],
+    ids: &mut [u32],
+) {
+    let mut count = keys.len() / parts;
+    keys.resize((count + rows.len()) * parts, 0);
+    let stored = keys.as_mut_slice();
+    for rows in rows.chunks(WARMED_ROWS) {
+        slots.warm(rows.iter().map(|&row| tags[row as usize]));
+        for row in rows.iter().map(|&row| row as usize) {
+            let key = &packed[row * parts..][..parts];
+            stored[count * parts..][..parts].copy_from_slice(key);
+            let is_key =
+                |id: u32| tag_is_key || stored[id as usize * parts..][..parts].iter().zip(key).all(|(a, b)| a == b);
+            ids[row] = slots.find_or_insert(tags[row], count as u32, is_key);
+            count += usize::from(ids[row] as usize == count);
         }
-        tags
     }
+    keys.truncate(count * parts);
 }
 
 impl WordTable {
@@ -169,7 +178,7 @@ impl WordTable {
         self.keys.len() * 8
             + match &self.slots {
                 Slots::Array(slots) => slots.len() * 4,
-                Slots::Hashed(slots) => slots.len() * 8,
+                Slots::Hashed(slots) => slots.memory(),
             }
     }
 
@@ -221,7 +230,7 @@ impl WordTable {
     }
 
     /// Makes slots with room for `more` keys, and enters those that there are.
-    fn rebuild(&mut self, more: usize) {
+    fn rebuild(&mut self, more: usize, keeps_tags: bool) {
         let expected = self.expected.max(self.len() + more);
         if self.bits <= SMALL_ARRAY_BITS
             || self.bits <= LARGEST_ARRAY_BITS && 1 << self.bits <= expected * SLOTS_PER_KEY
@@ -231,84 +240,54 @@ impl WordTable {
             (self.slots, self.sealed) = (Slots::Array(slots), None);
             return;
         }
+        let open_from = self.sealed_keys();
         self.seal();
-        let (sealed, expected) = (self.sealed_keys(), expected - self.sealed_keys());
-        let mut slots =
-            vec![0; (expected * 2).next_power_of_two().max((expected * 8).next_power_of_two().min(1 << 17))];
-        let mask = slots.len() - 1;
-        for (tag, id) in self.tags(&self.keys[sealed * self.parts..]).into_iter().zip(sealed as u64 + 1..) {
-            let mut slot = tag as usize & mask;
-            while slots[slot] != 0 {
-                slot = (slot + 1) & mask;
+        let (sealed, room) = (self.sealed_keys(), expected - self.sealed_keys());
+        self.slots = Slots::Hashed(match &self.slots {
+            Slots::Hashed(slots) if keeps_tags && sealed == open_from => slots.grown(room),
+            _ => {
+                let mut slots = TaggedSlots::with_room(room);
+                slots.extend(&self.tags(&self.keys[sealed * self.parts..]), sealed as u32);
+                slots
             }
-            slots[slot] = u64::from(tag) << 32 | id;
-        }
-        self.slots = Slots::Hashed(slots);
+        });
     }
 
     /// Keys of up to 32 bits are scrambled without loss, so that equal tags need no look at the keys.
     fn tags(&self, packed: &[u64]) -> Vec<u32> {
+        let scramble = |key: u32| {
+            let key = (key ^ key >> 16).wrapping_mul(0x7FEB_352D);
+            let key = (key ^ key >> 15).wrapping_mul(0x846C_A68B);
+            key ^ key >> 16
+        };
         match self.parts {
-            1 => word_tags(packed, self.bits <= 32),
+            1 if self.bits <= 32 => map(packed, |key| scramble(key as u32)),
+            1 => map(packed, |key| mix(key) as u32),
+            2 => map(packed.as_chunks().0, |[first, second]| mix(mix(first) ^ second) as u32),
             parts => {
                 packed.chunks_exact(parts).map(|key| key.iter().fold(0, |hash, part| mix(hash ^ part)) as u32).collect()
             }
         }
     }
 
-    /// The key's id, or the free slot where it belongs.
-    #[inline(always)]
-    fn probe(slots: &[u64], keys: &[u64], key: &[u64], tag: u32, tag_is_key: bool) -> Result<u32, usize> {
-        let mask = slots.len() - 1;
-        let mut slot = tag as usize & mask;
-        loop {
-            let held = slots[slot];
-            if held == 0 {
-                return Err(slot);
-            }
-            let id = held as u32 - 1;
-            if (held >> 32) as u32 == tag
-                && (tag_is_key || keys[id as usize * key.len()..].iter().zip(key).all(|(a, b)| a == b))
-            {
-                return Ok(id);
-            }
-            slot = (slot + 1) & mask;
-        }
-    }
-
-    /// Touches each key's slot in a loop without branches, so that the cache misses overlap.
-    fn warm(slots: &[u64], tags: &[u32]) {
-        if slots.len() >= 1 << 17 {
-            std::hint::black_box(tags.iter().fold(0, |sum, &tag| sum ^ slots[tag as usize & (slots.len() - 1)]));
-        }
-    }
-
-    /// Each key's id or [`ABSENT`]. All rows try a slot, then those still open try the next, so nothing is mispredicted.
-    fn find_hashed(&self, slots: &[u64], packed: &[u64], tags: &[u32]) -> Vec<u32> {
-        let (mask, mut ids) = (slots.len() - 1, vec![ABSENT; tags.len()]);
-        let (mut open, mut distance): (Vec<u32>, _) = ((0..tags.len() as u32).collect(), 0);
-        while !open.is_empty() {
-            let held: Vec<u64> =
-                open.iter().map(|&row| slots[(tags[row as usize] as usize + distance) & mask]).collect();
-            let mut left = 0;
-            for (index, held) in held.into_iter().enumerate() {
-                let row = open[index];
-                let is_found = (held >> 32) as u32 == tags[row as usize];
-                ids[row as usize] = select_unpredictable(is_found, (held as u32).wrapping_sub(1), ABSENT);
-                open[left] = row;
-                left += usize::from(!is_found & (held != 0));
-            }
-            open.truncate(left);
-            distance += 1;
-        }
+    /// Each key's id or [`ABSENT`].
+    fn find_hashed(&self, slots: &TaggedSlots, packed: &[u64], tags: &[u32]) -> Vec<u32> {
+        let mut ids = slots.candidates(tags);
         if self.bits > 32 {
-            let found = positions(&ids, |id| id != ABSENT);
-            let differs = |row: u32, part: usize| {
-                self.keys[ids[row as usize] as usize * self.parts + part] ^ packed[row as usize * self.parts + part]
+            let (found, parts) = (positions(&ids, |id| id != ABSENT), self.parts);
+            let differences = |part: usize| {
+                let differs = |&row: &u32| {
+                    self.keys[ids[row as usize] as usize * parts + part] ^ packed[row as usize * parts + part]
+                };
+                found.iter().map(differs).fold(0, |any, bits| any | bits)
             };
-            if (0..self.parts).any(|part| found.iter().fold(0, |any, &row| any | differs(row, part)) != 0) {
-                let probe = |(key, &tag)| Self::probe(slots, &self.keys, key, tag, false).unwrap_or(ABSENT);
-                return packed.chunks_exact(self.parts).zip(tags).map(probe).collect();
+            // Two keys have the same tag.
+            if (0..parts).any(|part| differences(part) != 0) {
+                for row in found.into_iter().map(|row| row as usize) {
+                    ids[row] = slots.find(tags[row], |id| {
+                        self.keys[id as usize * parts..][..parts] == packed[row * parts..][..parts]
+                    });
+                }
             }
         }
         ids
@@ -324,9 +303,7 @@ impl WordTable {
         let alone = rest.iter().all(Option::is_none) && others.iter().all(|other| other.base == 0 && other.bits == 0);
         let found = || {
             // One slot more than the keys need stays free, for the values that are out of range.
-            let mut ids = gather(slots, &offsets(values, field.base, slots.len() as u32 - 1));
-            ids.iter_mut().for_each(|id| *id = id.wrapping_sub(1));
-            ids
+            map(&gather(slots, &offsets(values, field.base, slots.len() as u32 - 1)), |id| id.wrapping_sub(1))
         };
         alone.then(found)
     }
@@ -359,13 +336,13 @@ impl WordTable {
         }
         let reopened = self.sealed.take_if(|(_, by)| self.fields[*by].floor.is_none()).is_some();
         let needed = self.len() - self.sealed_keys() + rows;
-        if changed || reopened || matches!(&self.slots, Slots::Hashed(slots) if needed * 3 > slots.len() * 2) {
-            self.rebuild(rows);
+        if changed || reopened || matches!(&self.slots, Slots::Hashed(slots) if !slots.has_room(needed)) {
+            self.rebuild(rows, !changed && !reopened);
         }
         let (packed, mut ids) = self.pack(words, rows);
         let tags = if let Slots::Hashed(_) = self.slots { self.tags(&packed) } else { Vec::new() };
         let open = match &self.slots {
-            Slots::Hashed(slots) if self.growth < rows / 2 => {
+            Slots::Hashed(slots) if self.growth < rows / 16 => {
                 ids = self.find_hashed(slots, &packed, &tags);
                 positions(&ids, |id| id == ABSENT)
             }
@@ -375,7 +352,7 @@ impl WordTable {
         let (mut count, keys) = (self.len() as u32, &mut self.keys);
         match &mut self.slots {
             Slots::Array(slots) => {
-                ids.iter_mut().zip(&packed).for_each(|(id, &key)| *id = slots[key as usize].wrapping_sub(1));
+                ids = map(&gather(slots, &map(&packed, |key| key as u32)), |id| id.wrapping_sub(1));
                 if greatest(&ids) == ABSENT {
                     // Whether a key is new is as good as random, so this does not branch on it.
                     keys.resize(count as usize + rows, 0);
@@ -389,20 +366,12 @@ impl WordTable {
                     keys.truncate(count as usize);
                 }
             }
-            Slots::Hashed(slots) => {
-                for open in open.chunks(WARMED_ROWS) {
-                    Self::warm(slots, &gather(&tags, open));
-                    for row in open.iter().map(|&row| row as usize) {
-                        let key = &packed[row * self.parts..][..self.parts];
-                        ids[row] = Self::probe(slots, keys, key, tags[row], self.bits <= 32).unwrap_or_else(|slot| {
-                            keys.extend(key.iter().copied());
-                            count += 1;
-                            slots[slot] = u64::from(tags[row]) << 32 | u64::from(count);
-                            count - 1
-                        });
-                    }
-                }
-            }
+            Slots::Hashed(slots) => match self.parts {
+                1 if self.bits <= 32 => enter(slots, keys, 1, true, (&packed, &tags), &open, &mut ids),
+                1 => enter(slots, keys, 1, false, (&packed, &tags), &open, &mut ids),
+                2 => enter(slots, keys, 2, false, (&packed, &tags), &open, &mut ids),
+                parts => enter(slots, keys, parts, false, (&packed, &tags), &open, &mut ids),
+            },
         }
         ids
     }

@@ -2,7 +2,8 @@
 
 use columnar::SqlType::{BigInt, Date, Double, Integer, Interval, Timestamp, TimestampTz};
 use columnar::arrow_io::interval_parts;
-use columnar::{Result, SqlType, error};
+use columnar::select::{gather, map, map_pairs, min_max, offsets};
+use columnar::{Array, Result, SqlType, error};
 
 use super::{Bound, Compiled};
 use crate::Expr;
@@ -151,18 +152,20 @@ fn truncate(call: Call) -> Result<Expr> {
     let zoned = call.ty(1)? == TimestampTz;
     let (part, unit) = unit_of(&call, Timestamp)?;
     let origin = if part == Part::Week { 4 * MICROS_PER_DAY } else { 0 };
-    let truncated = call.takes(&[TEXT, Timestamp])?.never_fails().ints(Timestamp, move |row| {
-        Ok(match unit {
-            // Dividing by a constant is several times quicker.
-            Unit::Micros(MICROS_PER_MINUTE) => row.int(1) - row.int(1).rem_euclid(MICROS_PER_MINUTE),
-            Unit::Micros(MICROS_PER_HOUR) => row.int(1) - row.int(1).rem_euclid(MICROS_PER_HOUR),
-            Unit::Micros(MICROS_PER_DAY) => row.int(1) - row.int(1).rem_euclid(MICROS_PER_DAY),
-            Unit::Micros(length) => row.int(1) - (row.int(1) - origin).rem_euclid(length),
-            Unit::Months(length) => {
-                let months = Civil::from_days(split(row.int(1)).0).months();
-                Civil::from_months(months - (months - first_month(part)).rem_euclid(length)).days() * MICROS_PER_DAY
-            }
-        })
+    let truncated = call.takes(&[TEXT, Timestamp])?.never_fails().kernel(Timestamp, move |args, _| {
+        let timestamps = args[1].flat();
+        let truncated = match unit {
+            Unit::Micros(length) => map(&quotients(timestamps.ints(), origin, length), move |units| {
+                units.wrapping_mul(length).wrapping_add(origin)
+            }),
+            Unit::Months(length) => by_day(timestamps.ints(), |day| {
+                let months = Civil::from_days(day).months();
+                Civil::from_months(months - (months - first_month(part)).rem_euclid(length))
+                    .days()
+                    .wrapping_mul(MICROS_PER_DAY)
+            }),
+        };
+        Ok(Array::from(truncated).with_nulls(timestamps.nulls.clone()))
     });
     if zoned { cast(truncated, TimestampTz, CastMode::Assign) } else { Ok(truncated) }
 }
@@ -202,27 +205,53 @@ fn extract(call: Call, fractional: bool) -> Result<Expr> {
             Ok(whole as f64 + if fractional || part == Part::Epoch { micros as f64 / 1e6 } else { 0.0 })
         })
     } else if ty == Timestamp && part != Part::Epoch {
-        // A loop of its own for each common part, in which the divisors are constants.
-        match part {
-            Part::Hour => of_timestamps(call, |timestamp| timestamp_field(Part::Hour, timestamp)),
-            Part::DayOfWeek => of_timestamps(call, |timestamp| timestamp_field(Part::DayOfWeek, timestamp)),
-            _ => of_timestamps(call, move |timestamp| timestamp_field(part, timestamp)),
-        }
+        call.kernel(Integer, move |args, _| {
+            let timestamps = args[1].flat();
+            Ok(Array::from(timestamp_fields(part, timestamps.ints())).with_nulls(timestamps.nulls.clone()))
+        })
     } else {
         call.ints(if part == Part::Epoch { BigInt } else { Integer }, move |row| Ok(field(row.exact(1)).0))
     })
 }
 
-/// For a field of the second argument, which any 64 bits have.
-fn of_timestamps(call: Call, field: impl Fn(i64) -> i64 + Send + Sync + 'static) -> Expr {
-    call.kernel(Integer, move |args, _| {
-        let timestamps = args[1].flat();
-        Ok(columnar::Array::from(timestamps.ints().iter().map(|&timestamp| field(timestamp)).collect::<Vec<_>>())
-            .with_nulls(timestamps.nulls.clone()))
+/// How many whole `length`s each timestamp is after `origin`.
+fn quotients(timestamps: &[i64], origin: i64, length: i64) -> Vec<i64> {
+    let (least, greatest) = min_max(timestamps);
+    if least.unsigned_abs().max(greatest.unsigned_abs()) >> 50 >= length.unsigned_abs().min(1 << 12) {
+        return map(timestamps, |timestamp| timestamp.wrapping_sub(origin).div_euclid(length));
+    }
+    // Floats divide in vector lanes. A quotient this small is off by at most one, which the remainder shows.
+    let inverse = 1.0 / length as f64;
+    map(timestamps, move |timestamp| {
+        // SAFETY: the product is finite, and below 2^51 in size.
+        let near: i64 = unsafe { ((timestamp - origin) as f64 * inverse).floor().to_int_unchecked() };
+        let rest = timestamp - origin - near * length;
+        near + i64::from(rest >= length) - i64::from(rest < 0)
     })
 }
 
-#[inline(always)]
+/// A function of each timestamp's day. Most blocks span few days, and it is then worked out once for each.
+fn by_day(timestamps: &[i64], of_day: impl Fn(i64) -> i64) -> Vec<i64> {
+    let days = quotients(timestamps, 0, MICROS_PER_DAY);
+    let (first, last) = min_max(&days);
+    if last.abs_diff(first) >= days.len() as u64 {
+        return days.into_iter().map(of_day).collect();
+    }
+    gather(&Vec::from_iter((first..=last).map(of_day)), &offsets(&days, first, u32::MAX))
+}
+
+fn timestamp_fields(part: Part, timestamps: &[i64]) -> Vec<i64> {
+    let (length, count) = match part {
+        Part::Hour => (MICROS_PER_HOUR, 24),
+        Part::Minute => (MICROS_PER_MINUTE, 60),
+        _ if part <= Part::Hour => return map(timestamps, |timestamp| timestamp_field(part, timestamp)),
+        _ => return by_day(timestamps, |day| timestamp_field(part, day.saturating_mul(MICROS_PER_DAY))),
+    };
+    map_pairs(&quotients(timestamps, 0, length), &quotients(timestamps, 0, length * count), move |own, whole| {
+        own - whole * count
+    })
+}
+
 fn timestamp_field(part: Part, timestamp: i64) -> i64 {
     let (days, time) = split(timestamp);
     match part {

@@ -4,7 +4,7 @@ use arrow::buffer::Buffer;
 use arrow::datatypes::{DataType, TimeUnit};
 use bytes::Bytes;
 use columnar::arrow_io::{hex, narrow, sql_type, to_micros};
-use columnar::{Array, Layout, Result, SqlType, Strings, Values, error, vectorized};
+use columnar::{Array, Layout, Result, SqlType, Strings, Values, error};
 use expr::calendar::{JULIAN_EPOCH, MICROS_PER_DAY};
 use parquet::basic::Type;
 use parquet::schema::types::ColumnDescriptor;
@@ -30,13 +30,8 @@ pub(super) enum Plain {
     },
 }
 
-vectorized! {
-    fn each<const N: usize, T: Copy + Default, F: Fn([u8; N]) -> T>(bytes: &[u8], decode: F) -> Vec<T> {
-        let values = bytes.as_chunks::<N>().0;
-        let mut decoded = Vec::with_capacity(values.len());
-        decoded.extend(values.iter().map(|&value| decode(value)));
-        decoded
-    }
+fn each<const N: usize, T: Copy>(bytes: &[u8], decode: impl Fn([u8; N]) -> T) -> Vec<T> {
+    columnar::select::map(bytes.as_chunks().0, decode)
 }
 
 impl Plain {
