@@ -23,8 +23,7 @@ test: .venv/test.installed .venv/dbt/installed build
 	$(BIN)/python -m pytest $(ARGS)
 
 bench: .venv/bench.installed build
-	$(BIN)/python -m benchmarks.offload $(ARGS)
-	$(BIN)/python -m benchmarks.keys
+	$(BIN)/python -m benchmarks $(ARGS)
 
 notebooks: .venv/test.installed build
 	$(BIN)/python notebooks/refresh.py $(ARGS)

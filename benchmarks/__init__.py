@@ -1,1 +1,4 @@
-"""Benchmarks beside other engines. Each command is a module, such as `python -m benchmarks.offload`."""
+"""Benchmarks beside other engines.
+
+`python -m benchmarks` measures every target. Each part is a module too, as `python -m benchmarks.offload`.
+"""

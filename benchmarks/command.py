@@ -24,7 +24,12 @@ def suite_parser(name: str, description: str | None, **lists: Iterable[str]) -> 
         "--reuse-hot", action="store_true", help="keep warehouses that an earlier build loaded"
     )
     parser.add_argument("--check", action="store_true", help="fail if a target is missed")
+    add_record_option(parser)
     return parser
+
+
+def add_record_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--record", type=Path, metavar="FILE", help="append the verdicts as JSON lines")
 
 
 def run_suites(
@@ -37,7 +42,11 @@ def run_suites(
     print(f"# {title}\n")
     print(f"{processor()}, {platform.system()}. Threads: {arguments.threads}. Warm runs: {arguments.runs}.")
     print(", ".join(f"{name} {version(name)}" for name in engines) + ".", flush=True)
-    verdicts = [verdict for suite in arguments.suites for verdict in run(suite)]
+    verdicts = []
+    for suite in arguments.suites:
+        judged = list(run(suite))
+        report.record(arguments.record, judged)
+        verdicts += judged
     if verdicts:
         report.print_verdicts(verdicts)
     return int(arguments.check and not all(verdict.met for verdict in verdicts))

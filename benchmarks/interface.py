@@ -155,14 +155,14 @@ def seconds(task: Task, con: Any) -> float:
 
 
 def run_suite(name: str, arguments: argparse.Namespace) -> list[report.Verdict]:
-    lines, verdicts = [], []
+    lines, ratios = [], {}
     for task in SUITES[name](arguments.rows):
         ours, peer = measure(task, arguments.runs, arguments.threads)
-        ratio = f"{peer / ours:.2f}x"
-        lines.append([task.label, f"{ours * 1e3:,.2f}", f"{peer * 1e3:,.2f}", ratio])
-        verdicts.append(report.Verdict(task.label, ratio, "at least 1x", ours <= peer))
-    report.print_table(name.replace("_", " ").capitalize(), ["Median ms", *ENGINES, "DuckDB / ours"], lines)
-    return verdicts
+        ratios[task.label] = peer / ours
+        lines.append([task.label, f"{ours * 1e3:,.2f}", f"{peer * 1e3:,.2f}", f"{peer / ours:.2f}x"])
+    title = f"Python interface: {name.replace('_', ' ')}"
+    report.print_table(title, ["Median ms", *ENGINES, "DuckDB / ours"], lines)
+    return [report.judge(title, ratios, report.Target(1, on_every_scenario=True))]
 
 
 def main() -> int:

@@ -30,7 +30,7 @@ ERRORS_PER_SECOND = 466
 class Source:
     """A table's rows. `draw` makes `size` of them, from the row numbered `first`.
 
-    The `plain` columns are written without a dictionary.
+    The `plain` columns are written without a dictionary. `variant` tells apart tables of one name and size.
     """
 
     table: str
@@ -39,10 +39,11 @@ class Source:
     draw: Callable[[np.random.Generator, int, int], dict[str, object]]
     rows: int
     plain: tuple[str, ...] = ()
+    variant: str = ""
 
     @property
     def name(self) -> str:
-        return f"{self.table}-rows{self.rows}"
+        return f"{self.table}-rows{self.rows}{self.variant}"
 
     def file(self) -> Path:
         return cache.ensure(self.name, self._write) / "rows.parquet"

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from benchmarks import cache, keys_data, keys_stores
 from benchmarks.keys_data import GRID_COLUMNS, GRID_VALUES, Source
 from benchmarks.keys_stores import BLOCK_ROWS, Options, Stores, check_against_file, rows_read, scalar
-from benchmarks.report import Verdict, print_table
+from benchmarks.report import Target, Verdict, judge, print_table
 from benchmarks.tpc import milliseconds
 
 PAGE_KEY = "pageurl, customerid"
@@ -33,9 +33,14 @@ def holds(check: str, met: bool) -> Verdict:
     return Verdict(check, "yes" if met else "no", "yes", met)
 
 
-def against_duckdb(check: str, times: dict[str, float], ours: str) -> list[Verdict]:
-    peers = [time for label, time in times.items() if label.startswith("duckdb")]
-    return [at_least(f"{check}: DuckDB / ours", min(peers) / times[ours], 4)] if peers else []
+def against_duckdb(check: str, times: dict[str, dict[str, float]], ours: str) -> list[Verdict]:
+    """`times` has each store's time for each query."""
+    ratios = {
+        query: min(peers) / each[ours]
+        for query, each in times.items()
+        if (peers := [time for label, time in each.items() if label.startswith("duckdb")])
+    }
+    return [judge(check, ratios, Target(4, on_every_scenario=True))] if ratios else []
 
 
 def show(title: str, source: Source, header: list[str], rows: list[list[str]]) -> None:
@@ -66,12 +71,10 @@ def pageviews(options: Options) -> list[Verdict]:
     header = ["Filter", *(f"{style}, rows read" for style in ours), *(f"{s}, ms" for s in stores.open)]
     show("Page views", source, header, rows)
     compound, interleaved = read["One customer"]
-    verdicts = [
-        at_least("One customer: rows read, compound / interleaved", compound / max(interleaved, 1), 24)
+    return [
+        at_least("One customer: rows read, compound / interleaved", compound / max(interleaved, 1), 24),
+        *against_duckdb("Page-view filters, interleaved key", times, "interleaved"),
     ]
-    for name in queries:
-        verdicts += against_duckdb(f"{name}, interleaved", times[name], "interleaved")
-    return verdicts
 
 
 def columns(options: Options) -> list[Verdict]:
@@ -172,7 +175,7 @@ def errors(options: Options) -> list[Verdict]:
     show("System errors", source, ["Key", "Median ms", "Aggregation steps", "skew_rows"], rows)
     return [
         holds("Errors by created_at: one aggregation step", one_step["created_at"]),
-        *against_duckdb("Errors by created_at", times, "created_at"),
+        *against_duckdb("Error counts, keyed on created_at", {"count": times}, "created_at"),
         at_least("Errors by err_code: skew_rows", skews["err_code"], 4),
         holds("Errors by err_code: another distribution is advised", advised),
         at_most("Errors by err_code: time / that of no key", times["err_code"] / times["no key"], 1.1),
@@ -206,8 +209,8 @@ def load(options: Options) -> list[Verdict]:
     if not options.with_duckdb:
         return []
     return [
-        at_least("Sorted load: DuckDB / ours", times["duckdb"] / times["slicehouse"], 2),
-        at_most("Size on disk: ours / DuckDB", sizes["slicehouse"] / sizes["duckdb"], 1),
+        judge("COPY into a sorted table", {"time": times["duckdb"] / times["slicehouse"]}, Target(2)),
+        judge("Size on disk", {"size": sizes["duckdb"] / sizes["slicehouse"]}, Target(1)),
     ]
 
 

@@ -2,6 +2,7 @@
 
 Answers are checked against DuckDB's, if it is among the engines. A peer that fails or differs is left out
 of that query; if slicehouse does, the exit status is 1. A missed target has that effect only with --check.
+A peer that is far behind another gets a single warm run.
 """
 
 import argparse
@@ -54,7 +55,9 @@ def run(place: str, rows: int, arguments: argparse.Namespace) -> tuple[list[repo
     if not queries or not setups:
         return [], []
     measured, problems = measure(setups, queries, arguments.runs, explain=arguments.explain)
-    title = f"{'Held-out queries' if arguments.held_out else 'Queries'} {PLACES[place]}, {rows:,} rows"
+    title = (
+        f"{'Held-out queries' if arguments.held_out else 'Further queries'} {PLACES[place]}, {rows:,} rows"
+    )
     verdicts = report.print_timings(title, measured, TARGET, queries)
     for problem in problems:
         print(f"\nNo time for {problem.engine} on {problem.query.label}: {problem.reason}", flush=True)

@@ -14,6 +14,11 @@ from benchmarks.measure import Measurement
 from benchmarks.queries_model import Query
 from benchmarks.queries_worker import QueryError, QueryWorker
 
+# Most of a run would go to peers that cannot be the fastest. One is timed no further once its best warm run
+# is this many times the fastest peer's, unless that run was so short that noise may be the reason.
+FAR_BEHIND = 1.5
+SHORT_SECONDS = 0.1
+
 
 @dataclass(frozen=True)
 class Problem:
@@ -39,13 +44,22 @@ def measure(
             problems += [Problem(query, name, reason) for name, reason in reasons.items()]
             if explain and OURS in first:
                 print(f"\n{query.sql(OURS)}\n\n{workers[OURS].explain(query)}", flush=True)
-            rounds = [{name: workers[name].run(query) for name in first} for _ in range(runs)]
+            warm: dict[str, list[float]] = {name: [] for name in first}
+            for _ in range(runs):
+                for name in _contenders(warm):
+                    warm[name].append(workers[name].run(query))
             for name, seconds in first.items():
                 measured[name].first[query] = seconds
-                measured[name].warm[query] = statistics.median(times[name] for times in rounds)
+                measured[name].warm[query] = statistics.median(warm[name])
         for name, worker in workers.items():
             measured[name].peak_memory = worker.peak_memory()
     return measured, problems
+
+
+def _contenders(warm: dict[str, list[float]]) -> list[str]:
+    peers = [statistics.median(times) for name, times in warm.items() if times and name != OURS]
+    limit = max(FAR_BEHIND * min(peers, default=0), SHORT_SECONDS)
+    return [name for name, times in warm.items() if name == OURS or min(times, default=0) <= limit]
 
 
 def _first_runs(

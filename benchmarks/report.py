@@ -1,8 +1,10 @@
-"""Markdown tables of the measurements."""
+"""Markdown tables of the measurements, and verdicts on them."""
 
+import json
 import statistics
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
 from typing import Protocol
 
 from benchmarks.engines import OURS
@@ -24,13 +26,42 @@ class Target:
     on_every_scenario: bool = False
     floor: float | None = None
 
+    def __str__(self) -> str:
+        if self.on_every_scenario:
+            return f"none under {self.ratio:.2g}x"
+        return f"{self.ratio:g}x" + (f"; none under {self.floor:g}x" if self.floor else "")
+
 
 @dataclass(frozen=True)
 class Verdict:
+    """One that `judge` made also has each scenario's ratio, and the ratio that is `wanted`."""
+
     check: str
     measured: str
     target: str
     met: bool
+    ratios: dict[str, float] = field(default_factory=dict)
+    wanted: float | None = None
+
+
+def judge(check: str, ratios: dict[str, float], target: Target) -> Verdict:
+    """Each ratio is the better the higher it is, as a peer's time divided by ours."""
+    mean, least = statistics.geometric_mean(ratios.values()), min(ratios.values())
+    met = (least if target.on_every_scenario else mean) >= target.ratio and least >= (target.floor or 0)
+    measured = f"{mean:.2f}x" + (f", lowest {lowest(ratios)}" if len(ratios) > 1 else "")
+    wanted = str(target) if len(ratios) > 1 else f"{target.ratio:g}x"
+    return Verdict(check, measured, wanted, met, ratios, target.ratio)
+
+
+def lowest(ratios: dict[str, float]) -> str:
+    worst = min(ratios, key=ratios.__getitem__)
+    return f"{ratios[worst]:.2f}x ({worst})"
+
+
+def record(file: Path | None, verdicts: list[Verdict]) -> None:
+    if file:
+        with file.open("a") as lines:
+            lines.writelines(json.dumps(asdict(verdict)) + "\n" for verdict in verdicts)
 
 
 def print_table(title: str, header: Sequence[str], rows: Sequence[Sequence[str]]) -> None:
@@ -76,15 +107,7 @@ def print_timings(
     print_table(
         title, [*header, "Fastest peer / ours"], [[*row, last] for row, last in zip(rows, cells, strict=True)]
     )
-
-    def verdict(kind: str, ratio: float, wanted: float) -> Verdict:
-        return Verdict(f"{title}: {kind}", f"{ratio:.2f}x", f"at least {wanted:g}x", ratio >= wanted)
-
-    worst = min(ratios, key=ratios.__getitem__)
-    if target.on_every_scenario:
-        return [verdict("worst scenario", ratios[worst], target.ratio)]
-    floor = [verdict(f"worst, {worst.label}", ratios[worst], target.floor)] if target.floor else []
-    return [verdict("geometric mean", mean, target.ratio), *floor]
+    return [judge(title, {scenario.label: ratio for scenario, ratio in ratios.items()}, target)]
 
 
 def _ratios(measured: dict[str, Measurement]) -> dict[Labelled, float]:

@@ -43,11 +43,11 @@ class Options:
 
 
 def parquet(options: Options) -> list[Verdict]:
-    return _external("Parquet", Dataset(options.rows or LARGE), Target(3), options)
+    return _external("Offload on Parquet", Dataset(options.rows or LARGE), Target(3), options)
 
 
 def text(options: Options) -> list[Verdict]:
-    return _external("Tab-separated text", Dataset(options.rows or SMALL, "text"), Target(3), options)
+    return _external("Offload on text", Dataset(options.rows or SMALL, "text"), Target(3), options)
 
 
 def variants(options: Options) -> list[Verdict]:
@@ -82,7 +82,7 @@ def hot(options: Options) -> list[Verdict]:
         return []
     measured = measure(setups, options.scenarios, options.runs)
     return report.print_timings(
-        f"Hot, sort key {options.sort_key}, {dataset.rows:,} rows", measured, Target(4)
+        f"Offload hot, sort key {options.sort_key}, {dataset.rows:,} rows", measured, Target(4)
     )
 
 

@@ -24,9 +24,9 @@ import pyarrow.parquet as pq
 import slicehouse
 from benchmarks import answers, cache
 from benchmarks.arguments import count
-from benchmarks.command import usable_cores
+from benchmarks.command import add_record_option, usable_cores
 from benchmarks.engines import OURS, Database, Tables
-from benchmarks.report import describe
+from benchmarks.report import Target, Verdict, describe, judge, record
 from benchmarks.scenarios import quote
 from benchmarks.tpc_data import duckdb_file, parquet_folder
 from benchmarks.tpc_oracle import difference
@@ -37,6 +37,13 @@ from benchmarks.worker import limit_threads
 
 # Polars rounds each product of decimals to the scale of its factors.
 POLARS_TOLERANCE = 1e-5
+
+TITLES = {"tpch": "TPC-H", "tpcds": "TPC-DS"}
+TARGETS = {
+    ("tpch", "DuckDB"): Target(2, floor=0.8),
+    ("tpch", "Polars"): Target(1),
+    ("tpcds", "DuckDB"): Target(1, floor=0.3),
+}
 
 # Each peer's databases. The fastest counts.
 Peers = dict[str, list[Database]]
@@ -137,6 +144,20 @@ def summarize(outcomes: list[Outcome], errors: list[str]) -> None:
     print(f"longest: {longest.name} ({longest.ours:.0f} ms)")
 
 
+def verdicts(outcomes: list[Outcome], peers: Peers, args: argparse.Namespace) -> list[Verdict]:
+    title = f"{TITLES[args.suite]} SF{args.scale:g} {'hot' if args.place == 'hot' else 'on Parquet'}"
+    right = {f"Q{outcome.name}": outcome for outcome in outcomes if not outcome.problem}
+    return [
+        judge(
+            f"{title}, against {peer}",
+            {q: o.speedup(peer) for q, o in right.items()},
+            TARGETS[args.suite, peer],
+        )
+        for peer in peers
+        if right
+    ]
+
+
 PLACES = {"hot": open_hot, "parquet": open_parquet}
 
 
@@ -156,6 +177,7 @@ def parse_arguments() -> argparse.Namespace:
     parser.add_argument(
         "--reuse-hot", action="store_true", help="keep a warehouse that an earlier build loaded"
     )
+    add_record_option(parser)
     args = parser.parse_args()
     if args.scale <= 0:
         parser.error("--scale must be positive")
@@ -191,6 +213,7 @@ def main() -> int:
                 source = "DuckDB " if isinstance(error, duckdb.Error) else ""
                 print(f"{query.name:>5} FAILED {source}{describe(error)}", flush=True)
     summarize(outcomes, errors)
+    record(args.record, verdicts(outcomes, peers, args))
     return int(bool(errors) or any(outcome.problem for outcome in outcomes))
 
 
