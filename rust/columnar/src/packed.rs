@@ -2,16 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow::array::{RecordBatch, RecordBatchOptions};
+use arrow::array::{ArrayRef, AsArray, DictionaryArray, Int32Array, RecordBatch, RecordBatchOptions, UInt32Array};
 use arrow::buffer::Buffer;
-use arrow::datatypes::{Field, Schema};
+use arrow::datatypes::{Field, Schema, UInt32Type};
 use arrow::ipc::reader::StreamDecoder;
 use arrow::ipc::writer::StreamWriter;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::arrow_io::{from_layout, to_layout};
-use crate::{Batch, Result, error};
+use crate::select::{map, positions};
+use crate::{Array, Batch, Dictionary, Layout, Result, Strings, Values, Vector, error};
 
 pub fn pack(value: &impl Serialize) -> Result<Vec<u8>> {
     rmp_serde::to_vec_named(value).map_err(|cause| error!(NotSupported, "it cannot be sent to a worker: {cause}"))
@@ -21,9 +22,35 @@ pub fn unpack<T: DeserializeOwned>(bytes: &[u8]) -> Result<T> {
     rmp_serde::from_slice(bytes).map_err(|cause| error!(Internal, "a message of the fleet cannot be read: {cause}"))
 }
 
+/// Text that repeats keeps its codes, and small integers take 32 bits.
+fn to_arrow(column: &Vector) -> Result<ArrayRef> {
+    if let Vector::Coded(codes, dictionary) = column
+        && dictionary.entries.layout() == Layout::Text
+        && dictionary.entries.len() * 2 <= codes.len()
+    {
+        let entries = to_layout(&dictionary.entries.map_strings(Strings::compact));
+        return Ok(Arc::new(DictionaryArray::try_new(UInt32Array::new(codes.clone(), None), entries)?));
+    }
+    let values = column.owned();
+    Ok(match &values.values {
+        Values::Int(ints) if positions(ints, |value| i32::try_from(value).is_err()).is_empty() => {
+            Arc::new(Int32Array::new(map(ints, |value| value as i32).into(), values.nulls))
+        }
+        _ => to_layout(&values),
+    })
+}
+
+fn from_arrow(array: &ArrayRef) -> Vector {
+    if let Some(coded) = array.as_dictionary_opt::<UInt32Type>() {
+        return Vector::Coded(coded.keys().values().clone(), Dictionary::new(from_layout(coded.values())));
+    }
+    let widened = |ints: &Int32Array| Array::from(map(ints.values(), i64::from)).with_nulls(array.nulls().cloned());
+    Vector::Flat(array.as_primitive_opt().map_or_else(|| from_layout(array), widened))
+}
+
 impl Batch {
     fn to_stream(&self) -> Result<Vec<u8>> {
-        let arrays: Vec<_> = self.columns.iter().map(|column| to_layout(&column.owned())).collect();
+        let arrays: Vec<_> = self.columns.iter().map(to_arrow).collect::<Result<_>>()?;
         let fields: Vec<_> = arrays.iter().map(|array| Field::new("", array.data_type().clone(), true)).collect();
         let options = RecordBatchOptions::new().with_row_count(Some(self.rows));
         let batch = RecordBatch::try_new_with_options(Arc::new(Schema::new(fields)), arrays, &options)?;
@@ -35,7 +62,7 @@ impl Batch {
     fn from_stream(bytes: Vec<u8>) -> Result<Self> {
         let batch = StreamDecoder::new().decode(&mut Buffer::from_vec(bytes))?;
         let batch = batch.ok_or_else(|| error!(Internal, "an Arrow stream ends early"))?;
-        Ok(Self::from_arrays(batch.columns().iter().map(|array| from_layout(array)), batch.num_rows()))
+        Ok(Self { columns: batch.columns().iter().map(from_arrow).collect(), rows: batch.num_rows() })
     }
 }
 

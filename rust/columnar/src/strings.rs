@@ -9,7 +9,7 @@ use arrow::buffer::{Buffer, NullBuffer, ScalarBuffer};
 use foldhash::HashMap;
 use memchr::memmem::Finder;
 
-use crate::select::{gather, positions, prefetch};
+use crate::select::{gather, map, positions, prefetch};
 
 pub(crate) const INLINE_BYTES: usize = 12;
 /// A view's offset is a signed 32-bit number.
@@ -20,6 +20,21 @@ const BUFFER_LIMIT: usize = 1 << 30;
 pub struct Strings {
     views: ScalarBuffer<u128>,
     buffers: Arc<[Buffer]>,
+    known: Known,
+}
+
+/// What was seen to hold for every value while its bytes were at hand. False says nothing.
+#[derive(Clone, Copy, Debug, Default)]
+struct Known {
+    ascii: bool,
+    no_trailing_blanks: bool,
+}
+
+impl Known {
+    fn of_all<'a>(parts: impl Iterator<Item = &'a Strings> + Clone) -> Self {
+        let all = |holds: fn(Known) -> bool| parts.clone().all(|part| holds(part.known));
+        Self { ascii: all(|known| known.ascii), no_trailing_blanks: all(|known| known.no_trailing_blanks) }
+    }
 }
 
 #[inline]
@@ -83,18 +98,20 @@ impl Strings {
     pub fn from_spans(buffer: Buffer, spans: impl Iterator<Item = (usize, usize)>) -> Result<Self, usize> {
         assert!(buffer.len() <= i32::MAX as usize);
         let bytes = buffer.as_slice();
-        let (mut first, mut last) = (bytes.len(), 0);
+        let (mut first, mut last, mut has_blanks) = (bytes.len(), 0, false);
         let views: Vec<u128> = spans
             .map(|(start, length)| {
                 if length > 0 {
                     (first, last) = (first.min(start), last.max(start + length));
+                    has_blanks |= bytes[start + length - 1] == b' ';
                 }
                 view_of(bytes, start, length, 0)
             })
             .collect();
         // One pass over the whole stretch is cheapest, unless the spans are few and far between.
         let stretch = &bytes[first.min(last)..last];
-        if stretch.len() > views.len() * 256 || !stretch.is_ascii() {
+        let ascii = stretch.len() <= views.len() * 256 && stretch.is_ascii();
+        if !ascii {
             let invalid = |view| {
                 let text = view_bytes(view, |_| bytes);
                 !text.is_ascii() && simdutf8::basic::from_utf8(text).is_err()
@@ -103,7 +120,11 @@ impl Strings {
                 return Err(index);
             }
         }
-        Ok(Self { views: views.into(), buffers: Arc::new([buffer]) })
+        Ok(Self {
+            views: views.into(),
+            buffers: Arc::new([buffer]),
+            known: Known { ascii, no_trailing_blanks: !has_blanks },
+        })
     }
 
     pub fn len(&self) -> usize {
@@ -160,7 +181,8 @@ impl Strings {
     }
 
     pub fn take(&self, indices: &[u32]) -> Self {
-        let taken = Self { views: gather(&self.views, indices).into(), buffers: self.buffers.clone() };
+        let taken =
+            Self { views: gather(&self.views, indices).into(), buffers: self.buffers.clone(), known: self.known };
         if self.len() > 1 << 15 && taken.len() <= crate::BLOCK_ROWS {
             taken.warm();
         }
@@ -168,7 +190,7 @@ impl Strings {
     }
 
     pub fn slice(&self, start: usize, length: usize) -> Self {
-        Self { views: self.views.slice(start, length), buffers: self.buffers.clone() }
+        Self { views: self.views.slice(start, length), buffers: self.buffers.clone(), known: self.known }
     }
 
     /// Cuts each value to the prefix that `keep` returns, sharing the buffers.
@@ -184,7 +206,11 @@ impl Strings {
             }
         };
         let views: Vec<u128> = self.iter().zip(self.views()).map(shortened).collect();
-        Self { views: views.into(), buffers: self.buffers.clone() }
+        Self {
+            views: views.into(),
+            buffers: self.buffers.clone(),
+            known: Known { no_trailing_blanks: false, ..self.known },
+        }
     }
 
     /// The rows that may hold the needle: all that do, and few others.
@@ -217,12 +243,18 @@ impl Strings {
         rows
     }
 
+    /// False does not say that any value is not ASCII.
+    pub fn is_known_ascii(&self) -> bool {
+        self.known.ascii
+    }
+
     pub fn has_trailing_blanks(&self) -> bool {
         // Shifting an empty value finds its length, which is no blank.
         let may_end_so = |view: u128| {
             (view_length(view) > INLINE_BYTES) | (view.wrapping_shr(24 + view as u32 % 16 * 8) as u8 == b' ')
         };
-        positions(&self.views, may_end_so).into_iter().any(|row| self.get(row as usize).ends_with(' '))
+        !self.known.no_trailing_blanks
+            && positions(&self.views, may_end_so).into_iter().any(|row| self.get(row as usize).ends_with(' '))
     }
 
     pub fn without_trailing_blanks(&self) -> Self {
@@ -234,12 +266,14 @@ impl Strings {
         if self.buffers.iter().all(Buffer::is_empty) {
             return 0;
         }
-        self.lengths().map(|length| select_unpredictable(length > INLINE_BYTES, length, 0)).sum()
+        map(&self.views, |view| select_unpredictable(view_length(view) > INLINE_BYTES, view_length(view), 0))
+            .into_iter()
+            .sum()
     }
 
     /// Lets go of buffers that are mostly unused, before the values are kept for long.
     pub fn compact(&self) -> Self {
-        if self.is_compact() { self.clone() } else { Self::concat([self].into_iter()) }
+        if self.is_compact() { self.clone() } else { self.copied() }
     }
 
     pub(crate) fn is_compact(&self) -> bool {
@@ -271,21 +305,30 @@ impl Strings {
                 ),
             }
         }
-        Self { views: views.into(), buffers: buffers.into() }
+        Self { views: views.into(), buffers: buffers.into(), known: Known::of_all(parts) }
     }
 
     /// The values end to end, in buffers of their own.
-    pub fn concat<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
+    fn concat<'a>(parts: impl Iterator<Item = &'a Self> + Clone) -> Self {
         let mut builder = StringsBuilder::with_capacity(parts.clone().map(Self::len).sum());
         builder.current.reserve(parts.clone().map(Self::spilled_bytes).sum::<usize>().min(BUFFER_LIMIT));
-        for part in parts {
+        for part in parts.clone() {
             if part.lengths().all(|length| length <= INLINE_BYTES) {
                 builder.views.extend_from_slice(&part.views);
             } else {
                 (0..part.len()).for_each(|index| builder.push_from(part, index));
             }
         }
-        builder.finish()
+        Self { known: Known::of_all(parts), ..builder.finish() }
+    }
+
+    /// With their bytes in order, and apart from any others.
+    pub fn copied(&self) -> Self {
+        if self.spilled_bytes() == 0 {
+            Self { buffers: Arc::new([]), ..self.clone() }
+        } else {
+            Self::concat([self].into_iter())
+        }
     }
 
     pub(crate) fn to_arrow(&self, nulls: Option<NullBuffer>) -> StringViewArray {
@@ -302,7 +345,7 @@ impl From<&StringViewArray> for Strings {
             None => array.views().clone(),
             Some(nulls) => array.views().iter().zip(nulls).map(|(&view, valid)| if valid { view } else { 0 }).collect(),
         };
-        Self { views, buffers: array.data_buffers().iter().cloned().collect() }
+        Self { views, buffers: array.data_buffers().iter().cloned().collect(), known: Known::default() }
     }
 }
 
@@ -373,8 +416,13 @@ impl StringsBuilder {
     }
 
     pub fn finish(mut self) -> Strings {
+        let is_blank = self.views.iter().all(|&view| view == 0);
         self.full.push(Buffer::from_vec(self.current));
-        Strings { views: self.views.into(), buffers: self.full.into() }
+        Strings {
+            views: self.views.into(),
+            buffers: self.full.into(),
+            known: Known { ascii: is_blank, no_trailing_blanks: is_blank },
+        }
     }
 }
 

@@ -244,6 +244,11 @@ impl Batch {
         Self { columns: layouts.enumerate().map(column).collect(), rows: batches.iter().map(|batch| batch.rows).sum() }
     }
 
+    /// [`Self::concat_coded`] of at least one batch, which then shows the layouts.
+    pub fn joined(batches: &[Self]) -> Self {
+        Self::concat_coded(batches, batches[0].columns.iter().map(|column| column.entries().layout()))
+    }
+
     /// See [`Vector::kept`].
     pub fn kept(&self) -> Self {
         self.map(self.rows, Vector::kept)
@@ -261,11 +266,6 @@ impl Batch {
     /// One column of all the batches, end to end.
     pub fn concat_column(batches: &[Self], column: usize, layout: Layout) -> Array {
         Array::concat(layout, &batches.iter().map(|batch| batch.columns[column].flat()).collect::<Vec<_>>())
-    }
-
-    /// [`Self::concat`] of at least one batch, which then shows the layouts.
-    pub fn joined(batches: &[Self]) -> Self {
-        Self::concat(batches, batches[0].columns.iter().map(|column| column.entries().layout()))
     }
 
     /// The batches as one, decoded.

@@ -11,6 +11,7 @@ mod join;
 mod keys;
 mod memory;
 mod open;
+mod piles;
 mod pipeline;
 mod profile;
 mod scan;

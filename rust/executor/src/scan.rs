@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use columnar::select::gather;
 use columnar::source::{Block, Pruner, ScanCounters, ScanRequest, Source, Zone};
-use columnar::{Batch, Result, Vector};
+use columnar::{Batch, Result, Value, Vector};
 use expr::{Column, Evaluator, Expr, Op, ZonePruner};
 use parking_lot::RwLock;
 use plan::{Plan, Scan};
@@ -20,9 +20,34 @@ const USEFUL_PASS_RATE: f64 = 0.8;
 
 /// What a top-N tells the scan of its first key.
 pub(crate) struct TopBound {
-    pub descending: bool,
+    descending: bool,
     /// The condition that a row must meet to enter, as far as that is known yet.
-    pub entry: RwLock<Option<(ZonePruner, Expr)>>,
+    entry: RwLock<Option<Entry>>,
+}
+
+struct Entry {
+    /// The key of the last row that is in.
+    last: Value,
+    condition: Expr,
+    zones: ZonePruner,
+}
+
+impl TopBound {
+    pub fn new(descending: bool) -> Self {
+        Self { descending, entry: None.into() }
+    }
+
+    /// Keeps the stricter of this thread's condition and the others'.
+    pub fn tighten(&self, condition: Expr, last: &Value) {
+        let mut entry = self.entry.write();
+        let is_stricter =
+            |known: &Entry| known.last.is_null() || !last.is_null() && (*last > known.last) == self.descending;
+        if entry.as_ref().is_none_or(is_stricter)
+            && let Some(zones) = ZonePruner::new(std::slice::from_ref(&condition), &condition.columns())
+        {
+            *entry = Some(Entry { last: last.clone(), condition, zones });
+        }
+    }
 }
 
 #[derive(Clone)]
@@ -34,6 +59,7 @@ struct ScanFilter {
     optional: bool,
     /// Where its condition comes from, if that tightens as a top-N goes.
     top: Option<Arc<TopBound>>,
+    top_value: Option<Value>,
     /// Rough work per row: text costs more to decode and compare.
     cost: f64,
     seen: usize,
@@ -119,14 +145,15 @@ impl BlockReader {
 
     /// Puts first the filters that remove the most for the least. Those that may fail keep their order, after the rest.
     fn review(&mut self) -> Result<()> {
-        if self.blocks.is_multiple_of(REVIEW_BLOCKS) {
-            for filter in &mut self.filters {
-                if let Some((_, entry)) =
-                    filter.top.as_ref().map(|top| top.entry.read()).as_deref().and_then(Option::as_ref)
-                {
-                    filter.condition = Evaluator::new(entry, &entry.columns())?;
-                }
+        for filter in &mut self.filters {
+            if let Some(entry) = filter.top.as_ref().map(|top| top.entry.read()).as_deref().and_then(Option::as_ref)
+                && filter.top_value.as_ref() != Some(&entry.last)
+            {
+                filter.condition = Evaluator::new(&entry.condition, &entry.condition.columns())?;
+                filter.top_value = Some(entry.last.clone());
             }
+        }
+        if self.blocks.is_multiple_of(REVIEW_BLOCKS) {
             let rank = |filter: &ScanFilter| {
                 if filter.may_fail { f64::INFINITY } else { filter.cost / (1.0 - filter.pass_rate()) }
             };
@@ -174,7 +201,7 @@ impl Pruner for ScanPruner {
     fn may_match(&self, zones: &[&Zone]) -> bool {
         self.filters.as_ref().is_none_or(|filters| filters.may_match(zones))
             && self.top.as_ref().is_none_or(|top| {
-                top.entry.read().as_ref().is_none_or(|(bound, _)| bound.may_match(&zones[zones.len() - 1..]))
+                top.entry.read().as_ref().is_none_or(|entry| entry.zones.may_match(&zones[zones.len() - 1..]))
             })
     }
 }
@@ -227,6 +254,7 @@ impl Executor<'_> {
                 may_fail: condition.may_fail(),
                 optional,
                 top: None,
+                top_value: None,
                 cost,
                 seen: 0,
                 passed: 0,

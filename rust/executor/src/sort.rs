@@ -6,13 +6,14 @@ use arrow::buffer::ScalarBuffer;
 use columnar::sort::{Direction, sortable, sorted_rows};
 use columnar::source::{Consumer, Origin, Source, consume_batch};
 use columnar::{Batch, Dictionary, Result, Vector, Workers};
-use expr::{Column, Comparison, Evaluator, Expr, ZonePruner};
+use expr::{Column, Comparison, Evaluator, Expr};
 use plan::{Node, Plan, SortKey};
 
 use crate::Executor;
 use crate::collect::{Kept, Overflow, concat};
 use crate::memory::Reservation;
 use crate::open::picked;
+use crate::piles::Piles;
 use crate::pipeline::{Pipeline, Sink};
 use crate::scan::TopBound;
 use crate::spill::{Ranges, Runs};
@@ -20,6 +21,7 @@ use crate::steps::columns_for;
 
 /// For more rows than this, keeping the best so far costs more than sorting everything.
 const TOP_LIMIT: usize = 1 << 18;
+const EAGER_TOP_LIMIT: usize = 256;
 
 /// The rows of a batch in the order of its first columns.
 pub(crate) fn order_of(batch: &Batch, directions: &[Direction], workers: Workers) -> Result<Vec<u32>> {
@@ -39,6 +41,8 @@ pub(crate) fn permuted(batch: &Batch, order: Vec<u32>, workers: Workers) -> Resu
 
 pub(crate) enum Sorted {
     InMemory(Batch, Reservation),
+    /// Each is sorted by whoever reads it.
+    InPiles(Piles, Vec<Direction>, Reservation),
     OnDisk(Ranges),
 }
 
@@ -76,20 +80,33 @@ fn scanned_column(plan: &Plan, key: &Expr) -> Option<Expr> {
 }
 
 impl Executor<'_> {
-    /// Sorts a pipeline's rows by its first columns.
-    pub(crate) fn sorted(&self, pipeline: Pipeline, columns: &[Column], directions: &[Direction]) -> Result<Sorted> {
+    /// Sorts a pipeline's rows by its first columns. Of the first `grouped` of those, only equal values need be together.
+    pub(crate) fn sorted(
+        &self,
+        pipeline: Pipeline,
+        columns: &[Column],
+        directions: &[Direction],
+        grouped: usize,
+    ) -> Result<Sorted> {
         let runs = Runs::new(&self.budget, columns, directions, self.working_bytes());
-        let batches = |kept: Kept<Batch>| kept.into_iter().map(|(_, batch)| batch).collect();
+        let batches = |kept: Kept<Batch>| kept.into_iter().map(|(_, batch)| batch).collect::<Vec<_>>();
         let Some((kept, held)) =
             self.gather(pipeline, columns, &Ok, Overflow::Spill(&|kept| runs.add(batches(kept))))?
         else {
             return runs.into_ranges().map(Sorted::OnDisk);
         };
         columnar::task::begin_stage("Sorting", 0);
-        let all = concat(batches(kept), columns, self.workers)?;
-        let order = order_of(&all, directions, self.workers)?;
-        held.release(held.bytes() / 2);
-        Ok(Sorted::InMemory(permuted(&all, order, self.workers)?, held))
+        let batches = batches(kept);
+        let sorted = if grouped > 0 && Piles::suit(&batches, grouped, self.workers) {
+            Sorted::InPiles(Piles::of(batches, grouped, self.workers)?, directions.into(), held)
+        } else {
+            let all = concat(batches, columns, self.workers)?;
+            Sorted::InMemory(permuted(&all, order_of(&all, directions, self.workers)?, self.workers)?, held)
+        };
+        if let Sorted::InMemory(_, held) | Sorted::InPiles(.., held) = &sorted {
+            held.release(held.bytes() / 2);
+        }
+        Ok(sorted)
     }
 
     pub(crate) fn sort(
@@ -107,7 +124,7 @@ impl Executor<'_> {
             None => self.computed(input, &exprs)?,
             Some(limit) => {
                 let scanned = scanned_column(input, &exprs[0])
-                    .map(|key| (key, Arc::new(TopBound { descending: directions[0].descending, entry: None.into() })));
+                    .map(|key| (key, Arc::new(TopBound::new(directions[0].descending))));
                 self.top_bounds
                     .lock()
                     .extend(scanned.iter().map(|(key, bound)| (key.columns().remove(0), bound.clone())));
@@ -127,11 +144,12 @@ impl Executor<'_> {
                 Pipeline::of_batches(&candidates, columns.len(), self.workers.threads())
             }
         };
-        let sorted = match self.sorted(rows, &columns, &directions)? {
+        let sorted = match self.sorted(rows, &columns, &directions, 0)? {
             Sorted::InMemory(all, held) => {
                 let first = all.slice(0, all.rows.min(limit.unwrap_or(usize::MAX)));
                 Pipeline::of_batches(&[first], columns.len(), self.workers.threads()).holding(held)
             }
+            Sorted::InPiles(..) => unreachable!("no column is only grouped"),
             Sorted::OnDisk(ranges) => Pipeline::of_source(ranges, columns.len()),
         };
         picked(sorted, &columns, &outputs.into_iter().map(|position| columns[position].clone()).collect::<Vec<_>>())
@@ -172,15 +190,15 @@ impl Sink for Top<'_> {
         }
         self.rows += batch.rows;
         self.held.extend((batch.rows > 0).then(|| batch.owned()));
-        if self.rows >= self.limit * 2 + 64 {
+        // A few rows are cheap to sort often, and each block that the bound then rules out is one not decoded.
+        if self.rows >= self.limit + if self.limit <= EAGER_TOP_LIMIT { self.limit / 8 + 1 } else { self.limit } {
             let all = concat(std::mem::take(&mut self.held), self.columns, Workers::ONE)?;
             let best = all.take(&order_of(&all, self.directions, Workers::ONE)?[..self.limit]).owned();
             let last = best.columns[0].flat().value(self.limit - 1);
             self.entry = Some(Evaluator::new(&self.entry_condition(self.columns[0].expr(), &last), self.columns)?);
             if let Some((key, bound)) = self.scanned {
                 let entry = self.entry_condition(key.clone(), &last);
-                *bound.entry.write() =
-                    ZonePruner::new(std::slice::from_ref(&entry), &key.columns()).map(|zones| (zones, entry));
+                bound.tighten(entry, &last);
             }
             (self.held, self.rows) = (vec![best], self.limit);
         }

@@ -10,6 +10,8 @@ pub struct Aggregate {
     pub calls: Vec<(Column, AggregateCall)>,
     /// Whether each group lies within one slice, so that slices need not exchange their groups.
     pub per_slice: bool,
+    /// An estimate, for aggregations in the spectrum layer.
+    pub has_few_groups: bool,
     pub phase: Phase,
 }
 
@@ -23,7 +25,7 @@ pub enum Phase {
 
 impl Aggregate {
     pub fn new(keys: Vec<Definition>, calls: Vec<(Column, AggregateCall)>) -> Self {
-        Self { keys, calls, per_slice: false, phase: Phase::Whole }
+        Self { keys, calls, per_slice: false, has_few_groups: false, phase: Phase::Whole }
     }
 
     pub fn is_holistic(&self) -> bool {

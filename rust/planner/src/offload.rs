@@ -9,6 +9,7 @@ use plan::{Node, Plan};
 use crate::{Estimator, Pushdown};
 
 const BROADCAST_ROWS: f64 = 1e6;
+const FEW_GROUPS: f64 = 1e6;
 
 pub fn apply(plan: Plan, pushdown: Pushdown, estimator: &Estimator) -> Plan {
     match place(plan, pushdown, estimator) {
@@ -68,6 +69,12 @@ fn place(mut plan: Plan, pushdown: Pushdown, estimator: &Estimator) -> (Plan, bo
     let (first, offloaded) = place(plan.inputs.remove(0), pushdown, estimator);
     plan = plan.map_inputs(|input| apply(input, pushdown, estimator));
     plan.inputs.insert(0, first);
+    if offloaded
+        && let rows = estimator.rows(&plan)
+        && let Node::Aggregate(aggregate) = &mut plan.node
+    {
+        aggregate.has_few_groups = rows <= FEW_GROUPS;
+    }
     if offloaded && matches!(plan.node, Node::Aggregate(_) | Node::Sort(..) | Node::Limit { .. }) {
         (plan.under(Node::Ship), false)
     } else {

@@ -21,7 +21,7 @@ use crate::runner::Runner;
 use crate::settings::Settings;
 
 /// A reply's rows are joined into batches of about so many.
-const REPLY_ROWS: usize = 1 << 16;
+const REPLY_ROWS: usize = 1 << 18;
 
 /// Schedules fragments on workers, and runs them again if one dies.
 pub trait Cluster: Send + Sync {
@@ -195,7 +195,7 @@ impl Worker {
             rows += batch.rows;
             held.push(batch);
             if rows >= REPLY_ROWS || held.len() >= 256 {
-                batches.push(Batch::joined(&held).owned());
+                batches.push(Batch::joined(&held).kept());
                 (held, rows) = (Vec::new(), 0);
             }
             Ok(true)

@@ -24,6 +24,7 @@ use table::{GroupTable, Partial};
 
 use crate::collect::Overflow;
 use crate::memory::Reservation;
+use crate::piles::Piles;
 use crate::pipeline::{Pipeline, Sink};
 use crate::spill::Buckets;
 use crate::steps::{Projection, columns_for, columns_read};
@@ -170,20 +171,16 @@ impl Executor<'_> {
             else {
                 return on_disk(buckets, true);
             };
-            if !aggregate.keys.is_empty()
-                && self.workers.for_rows(kept.iter().map(|(_, batch)| batch.rows / 4).sum()).threads() > 1
-            {
-                let groups = ScatteredGroups::of_rows(
-                    aggregate,
-                    kept.into_iter().map(|(_, batch)| batch).collect(),
-                    self.workers,
-                )?;
-                return Ok(Pipeline::of_source(groups, width).holding(held));
+            let (batches, keys): (Vec<_>, _) =
+                (kept.into_iter().map(|(_, batch)| batch).collect(), aggregate.keys.len());
+            if Piles::suit(&batches, keys, self.workers) {
+                let piles = Scattered::of(Piles::of(batches, keys, self.workers)?);
+                return Ok(Pipeline::of_source(ScatteredGroups(aggregate.clone(), piles), width).holding(held));
             }
             let mut table = GroupTable::new(aggregate).sorting_with(self.workers);
-            kept.into_iter().try_for_each(|(_, batch)| {
-                columnar::task::checkpoint().and_then(|()| table.update(&batch).map(drop))
-            })?;
+            batches
+                .into_iter()
+                .try_for_each(|batch| columnar::task::checkpoint().and_then(|()| table.update(&batch).map(drop)))?;
             return Ok(in_memory(&[table.finish()?]));
         }
         let overflow = Overflowing {
@@ -212,9 +209,9 @@ impl Executor<'_> {
             };
             let (threads, held): (Vec<_>, Vec<_>) = self.workers.map(sinks, finish)?.into_iter().unzip();
             threads.iter().for_each(|scattered| on_partial(scattered.rows()));
-            return Ok(held
-                .into_iter()
-                .fold(Pipeline::of_source(ScatteredGroups::new(aggregate, threads), width), Pipeline::holding));
+            let groups =
+                ScatteredGroups(aggregate.clone(), threads.into_iter().fold(Scattered::default(), Scattered::and));
+            return Ok(held.into_iter().fold(Pipeline::of_source(groups, width), Pipeline::holding));
         }
         let (mut by_slice, mut held) = (BTreeMap::<usize, Vec<GroupTable>>::new(), Vec::new());
         for sink in sinks {

@@ -25,9 +25,9 @@ const BROADCAST_BYTES: usize = 256 << 20;
 const DEPTH_LIMIT: usize = 100;
 /// Fragments for each thread of the fleet, so that a slow one holds up little.
 const FRAGMENTS_PER_THREAD: u64 = 4;
-/// The most that a fragment reads; and the same where its rows all come back, and so take the leader's memory.
-const FRAGMENT_BYTES: u64 = 512 << 20;
-const SHIPPING_FRAGMENT_BYTES: u64 = 32 << 20;
+/// The most that a fragment reads: where few rows come back, where many groups do, and where all its rows do.
+/// A reply takes memory, and each fragment takes the scheduler's time.
+const FRAGMENT_BYTES: [u64; 3] = [8 << 30, 512 << 20, 32 << 20];
 
 #[derive(Clone, Copy, Debug)]
 pub struct FleetSize {
@@ -203,7 +203,11 @@ impl Executor<'_> {
         });
         let need = Need { workers: limit.min(bytes.div_ceil(worth.max(1)) as usize), landmark };
         let Some(crew) = fleet.enlist(need)? else { return Ok(None) };
-        let most = if few_return { FRAGMENT_BYTES } else { SHIPPING_FRAGMENT_BYTES };
+        let most = match &top.node {
+            Node::Aggregate(Aggregate { has_few_groups: false, .. }) => FRAGMENT_BYTES[1],
+            _ if few_return => FRAGMENT_BYTES[0],
+            _ => FRAGMENT_BYTES[2],
+        };
         let threads = crew.threads().max(1) as u64;
         // Each fragment builds the joins' tables anew, which must stay a small part of its work.
         let least = worth.max(self.broadcast_bytes(top) as u64 * 16).min(bytes.div_ceil(threads)).max(1);

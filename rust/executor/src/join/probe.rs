@@ -2,7 +2,7 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use columnar::hash::{hash_vector, partition};
-use columnar::select::{gather, positions};
+use columnar::select::{gather, map, positions};
 use columnar::{ABSENT, BLOCK_ROWS, Batch, Result, Vector, bail};
 use expr::Evaluator;
 use plan::{Join, JoinKind, Movement};
@@ -77,6 +77,17 @@ impl Probe {
     fn probe(&mut self, batch: &Batch, keys: &[Vector], part: usize, emit: &mut Emit) -> Result<bool> {
         let tables = self.tables.clone();
         let ids = tables[part].find(keys, batch.rows, &mut self.caches[part]);
+        if matches!(self.kind, JoinKind::Left | JoinKind::Full | JoinKind::Single)
+            && self.residual.is_none()
+            && tables[part].lists.is_none()
+        {
+            // Every row comes out once, so the left columns go on as they are.
+            let (table, padding) = (&tables[part], tables[part].rows as u32);
+            if self.kind == JoinKind::Full {
+                table.note_matches(&gather(&ids, &positions(&ids, |id| id != ABSENT)));
+            }
+            return emit(pairs(&self.outputs, batch, table, None, map(&ids, move |id| id.min(padding))));
+        }
         let reports_left = self.kind.keeps_unmatched_left() || self.kind == JoinKind::Semi;
         let mut matching = Matching {
             left_matched: vec![false; if reports_left { batch.rows } else { 0 }],

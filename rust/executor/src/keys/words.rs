@@ -79,8 +79,8 @@ pub(super) struct WordTable {
     slots: Slots,
     /// The first keys have no slots: they are below this field's floor, so that no row can have them.
     sealed: Option<(usize, usize)>,
-    /// How many new keys the last batch brought.
-    growth: usize,
+    /// How many rows of the last batch had a key that was new in it.
+    new_rows: usize,
     /// How many keys to make room for at once.
     pub expected: usize,
 }
@@ -133,7 +133,7 @@ impl WordTable {
             keys: Vec::new(),
             slots: Slots::Array(vec![0; 2]),
             sealed: None,
-            growth: usize::MAX,
+            new_rows: usize::MAX,
             expected: 0,
         }
     }
@@ -313,14 +313,14 @@ impl WordTable {
             return Vec::new();
         }
         // Once keys have stopped coming, most batches bring none.
-        if self.growth == 0
+        if self.new_rows == 0
             && let Some(ids) = self.find_directly(words).filter(|ids| greatest(ids) != ABSENT)
         {
             return ids;
         }
         let known = self.len();
         let ids = self.insert_packed(words, rows);
-        self.growth = self.len() - known;
+        self.new_rows = ids.iter().filter(|&&id| id >= known as u32).count();
         ids
     }
 
@@ -342,7 +342,7 @@ impl WordTable {
         let (packed, mut ids) = self.pack(words, rows);
         let tags = if let Slots::Hashed(_) = self.slots { self.tags(&packed) } else { Vec::new() };
         let open = match &self.slots {
-            Slots::Hashed(slots) if self.growth < rows / 16 => {
+            Slots::Hashed(slots) if self.new_rows < rows / 8 => {
                 ids = self.find_hashed(slots, &packed, &tags);
                 positions(&ids, |id| id == ABSENT)
             }

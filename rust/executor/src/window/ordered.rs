@@ -10,7 +10,8 @@ use columnar::{BLOCK_ROWS, Batch, Result, Vector, Workers};
 use super::boundaries::Runs;
 use super::functions::{Call, Carry, Reach, Stretch};
 use crate::memory::Budget;
-use crate::sort::Sorted;
+use crate::piles::PILES;
+use crate::sort::{Sorted, order_of, permuted};
 
 const STRETCH_ROWS: usize = 4 * BLOCK_ROWS;
 const WHOLE_PARTITION: &str =
@@ -100,11 +101,15 @@ impl Walk<'_> {
 
 impl Source for OrderedWindow {
     fn morsels(&self) -> usize {
-        if let Sorted::OnDisk(_) = self.sorted { 1 } else { self.cuts.len() - 1 }
+        match self.sorted {
+            Sorted::InMemory(..) => self.cuts.len() - 1,
+            Sorted::InPiles(..) => PILES,
+            Sorted::OnDisk(_) => 1,
+        }
     }
 
     fn expected_rows(&self) -> usize {
-        self.cuts[self.cuts.len() - 1]
+        if let Sorted::InPiles(piles, ..) = &self.sorted { piles.rows } else { self.cuts[self.cuts.len() - 1] }
     }
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
@@ -122,6 +127,14 @@ impl Source for OrderedWindow {
                     };
                     start += dropped;
                 }
+            }
+            Sorted::InPiles(piles, directions, _) => {
+                let Some(rows) = piles.whole(morsel) else { return Ok(()) };
+                walk.advance(
+                    &permuted(&rows, order_of(&rows, directions, Workers::ONE)?, Workers::ONE)?,
+                    true,
+                    consume,
+                )?;
             }
             Sorted::OnDisk(ranges) => {
                 let (mut pending, mut held) = (0..ranges.len(), Vec::<Batch>::new());

@@ -232,6 +232,8 @@ impl Search {
                     .transpose()
                     .map_err(regex_failed)?
                     .and_then(|groups| groups.get(1))
+            } else if skipped == 0 {
+                regex.find(text).map_err(regex_failed)?
             } else {
                 regex.find_iter(text).nth(skipped).transpose().map_err(regex_failed)?
             };

@@ -26,7 +26,14 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
             call.takes(&[BYTES])?.ints(Integer, |row| Ok(row.text(0).len() as i64 / 2))
         }
         "len" | "length" | "char_length" | "character_length" | "textlen" => {
-            call.takes(&[TEXT])?.never_fails().ints(Integer, |row| Ok(characters(row.text(0))))
+            call.takes(&[TEXT])?.never_fails().kernel(Integer, |args, _| {
+                let texts = args[0].flat();
+                let lengths: Vec<_> = match texts.strings() {
+                    ascii if ascii.is_known_ascii() => ascii.lengths().map(|length| length as i64).collect(),
+                    any => any.iter().map(characters).collect(),
+                };
+                Ok(columnar::Array::from(lengths).with_nulls(texts.nulls))
+            })
         }
         "octet_length" => call.takes(&[TEXT])?.never_fails().ints(Integer, |row| Ok(row.text(0).len() as i64)),
         "concat" | "||" => {

@@ -80,7 +80,6 @@ impl Plain {
         count: usize,
         mut visit: impl FnMut(usize, usize),
     ) -> Result<()> {
-        let ends_early = || malformed("a page ends before its values do");
         match self.width() {
             Some(width) => *offset += count * width,
             None => {
@@ -98,9 +97,11 @@ impl Plain {
 
     pub fn read(self, page: &Bytes, offset: &mut usize, count: usize) -> Result<Array> {
         let start = *offset;
-        let mut spans = Vec::with_capacity(if self.width().is_none() { count.min(page.len()) } else { 0 });
-        self.skip(page, offset, count, |start, length| spans.push((start, length)))?;
-        let bytes = &page[start..*offset];
+        let mut spans = Vec::new();
+        if self != Self::Text {
+            self.skip(page, offset, count, |start, length| spans.push((start, length)))?;
+        }
+        let bytes = page.get(start..*offset).ok_or_else(ends_early)?;
         Ok(match self {
             Self::Int32 => each(bytes, |value| i64::from(i32::from_le_bytes(value))).into(),
             // A dictionary is a whole page, which can be used as it is.
@@ -120,12 +121,30 @@ impl Plain {
             Self::Bytes => {
                 spans.iter().map(|&(start, length)| hex(&page[start..start + length])).collect::<Strings>().into()
             }
-            Self::Text => {
-                let strings = Strings::from_spans(Buffer::from(page.clone()), spans.into_iter());
-                strings.map_err(|_| error!(Data, "a value is not valid UTF-8; to repair such values, add ACCEPTINVCHARS to a COPY, or the table property 'invalid_char_handling'"))?.into()
-            }
+            Self::Text => read_texts(page, offset, count)?,
         })
     }
+}
+
+fn read_texts(page: &Bytes, offset: &mut usize, count: usize) -> Result<Array> {
+    let (bytes, mut next, mut is_cut) = (&page[..], *offset, count > page.len() / 4);
+    let spans = (0..if is_cut { 0 } else { count }).map(|_| {
+        let length = bytes
+            .get(next..)
+            .and_then(<[u8]>::first_chunk)
+            .map_or(bytes.len(), |&length| u32::from_le_bytes(length) as usize);
+        next += 4 + length;
+        is_cut |= next > bytes.len();
+        if next > bytes.len() { (0, 0) } else { (next - length, length) }
+    });
+    let strings = Strings::from_spans(Buffer::from(page.clone()), spans);
+    *offset = Some(next).filter(|_| !is_cut).ok_or_else(ends_early)?;
+    let advice = "to repair such values, add ACCEPTINVCHARS to a COPY, or the table property 'invalid_char_handling'";
+    strings.map(Array::from).map_err(|_| error!(Data, "a value is not valid UTF-8; {advice}"))
+}
+
+fn ends_early() -> columnar::Error {
+    malformed("a page ends before its values do")
 }
 
 /// Loads a whole word at each value and shifts the surplus out, which also extends the sign.
