@@ -13,6 +13,7 @@ mod memory;
 mod open;
 mod piles;
 mod pipeline;
+mod places;
 mod profile;
 mod scan;
 mod sort;

@@ -13,7 +13,7 @@ use crate::Executor;
 use crate::collect::{Kept, Overflow, concat};
 use crate::memory::Reservation;
 use crate::open::picked;
-use crate::piles::Piles;
+use crate::piles::{PILES, Piles, Rule};
 use crate::pipeline::{Pipeline, Sink};
 use crate::scan::TopBound;
 use crate::spill::{Ranges, Runs};
@@ -41,9 +41,28 @@ pub(crate) fn permuted(batch: &Batch, order: Vec<u32>, workers: Workers) -> Resu
 
 pub(crate) enum Sorted {
     InMemory(Batch, Reservation),
-    /// Each is sorted by whoever reads it.
-    InPiles(Piles, Vec<Direction>, Reservation),
+    InPiles(SortedPiles, Reservation),
     OnDisk(Ranges),
+}
+
+/// Each pile is sorted by whoever reads it.
+pub(crate) struct SortedPiles(Piles, Vec<Direction>);
+
+impl SortedPiles {
+    pub fn pile(&self, pile: usize) -> Result<Option<Batch>> {
+        let sorted = |rows: Batch| permuted(&rows, order_of(&rows, &self.1, Workers::ONE)?, Workers::ONE);
+        self.0.whole(pile).map(sorted).transpose()
+    }
+}
+
+impl Source for SortedPiles {
+    fn morsels(&self) -> usize {
+        PILES
+    }
+
+    fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
+        self.pile(morsel)?.map_or(Ok(()), |rows| consume_batch(&rows, consume).map(drop))
+    }
 }
 
 impl Source for Ranges {
@@ -86,7 +105,7 @@ impl Executor<'_> {
         pipeline: Pipeline,
         columns: &[Column],
         directions: &[Direction],
-        grouped: usize,
+        grouped: Option<usize>,
     ) -> Result<Sorted> {
         let runs = Runs::new(&self.budget, columns, directions, self.working_bytes());
         let batches = |kept: Kept<Batch>| kept.into_iter().map(|(_, batch)| batch).collect::<Vec<_>>();
@@ -97,13 +116,17 @@ impl Executor<'_> {
         };
         columnar::task::begin_stage("Sorting", 0);
         let batches = batches(kept);
-        let sorted = if grouped > 0 && Piles::suit(&batches, grouped, self.workers) {
-            Sorted::InPiles(Piles::of(batches, grouped, self.workers)?, directions.into(), held)
+        let rule = match grouped {
+            Some(keys) => Rule::by_hash(&batches, keys, self.workers),
+            None => Rule::by_ranges(&batches, directions[0], self.workers),
+        };
+        let sorted = if let Some(rule) = rule {
+            Sorted::InPiles(SortedPiles(Piles::of(batches, &rule, self.workers)?, directions.into()), held)
         } else {
             let all = concat(batches, columns, self.workers)?;
             Sorted::InMemory(permuted(&all, order_of(&all, directions, self.workers)?, self.workers)?, held)
         };
-        if let Sorted::InMemory(_, held) | Sorted::InPiles(.., held) = &sorted {
+        if let Sorted::InMemory(_, held) | Sorted::InPiles(_, held) = &sorted {
             held.release(held.bytes() / 2);
         }
         Ok(sorted)
@@ -144,12 +167,12 @@ impl Executor<'_> {
                 Pipeline::of_batches(&candidates, columns.len(), self.workers.threads())
             }
         };
-        let sorted = match self.sorted(rows, &columns, &directions, 0)? {
+        let sorted = match self.sorted(rows, &columns, &directions, None)? {
             Sorted::InMemory(all, held) => {
                 let first = all.slice(0, all.rows.min(limit.unwrap_or(usize::MAX)));
                 Pipeline::of_batches(&[first], columns.len(), self.workers.threads()).holding(held)
             }
-            Sorted::InPiles(..) => unreachable!("no column is only grouped"),
+            Sorted::InPiles(piles, held) => Pipeline::of_source(piles, columns.len()).holding(held),
             Sorted::OnDisk(ranges) => Pipeline::of_source(ranges, columns.len()),
         };
         picked(sorted, &columns, &outputs.into_iter().map(|position| columns[position].clone()).collect::<Vec<_>>())

@@ -24,7 +24,7 @@ use table::{GroupTable, Partial};
 
 use crate::collect::Overflow;
 use crate::memory::Reservation;
-use crate::piles::Piles;
+use crate::piles::{Piles, Rule};
 use crate::pipeline::{Pipeline, Sink};
 use crate::spill::Buckets;
 use crate::steps::{Projection, columns_for, columns_read};
@@ -173,8 +173,8 @@ impl Executor<'_> {
             };
             let (batches, keys): (Vec<_>, _) =
                 (kept.into_iter().map(|(_, batch)| batch).collect(), aggregate.keys.len());
-            if Piles::suit(&batches, keys, self.workers) {
-                let piles = Scattered::of(Piles::of(batches, keys, self.workers)?);
+            if let Some(rule) = Rule::by_hash(&batches, keys, self.workers) {
+                let piles = Scattered::of(Piles::of(batches, &rule, self.workers)?);
                 return Ok(Pipeline::of_source(ScatteredGroups(aggregate.clone(), piles), width).holding(held));
             }
             let mut table = GroupTable::new(aggregate).sorting_with(self.workers);

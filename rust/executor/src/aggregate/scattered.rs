@@ -10,7 +10,7 @@ use plan::Aggregate;
 
 use super::summed;
 use super::table::{GroupTable, Partial};
-use crate::piles::{PILES, Piles};
+use crate::piles::{PILES, Piles, Rule};
 
 /// Once there are so many rows for each key, a table is the cheaper way after all.
 const ROWS_PER_KEY: usize = 6;
@@ -48,21 +48,21 @@ impl Scattered {
     }
 
     pub fn add_table(&mut self, table: GroupTable, aggregate: &Aggregate) -> Result<()> {
-        self.partials.add(table.into_partial()?.into_batch(), aggregate.keys.len());
+        self.partials.add(table.into_partial()?.into_batch(), &Rule::Hash(aggregate.keys.len()));
         self.flush(aggregate);
         Ok(())
     }
 
     pub fn flush(&mut self, aggregate: &Aggregate) {
         for piles in [&mut self.rows, &mut self.partials] {
-            piles.flush(aggregate.keys.len());
+            piles.flush(&Rule::Hash(aggregate.keys.len()));
             self.sample.extend(piles.sample.drain(..));
         }
     }
 
     pub fn add(&mut self, mut batch: Batch, aggregate: &Aggregate) {
         summed(aggregate).for_each(|position| batch.columns[position] = batch.columns[position].clone().widened());
-        self.rows.add(batch, aggregate.keys.len());
+        self.rows.add(batch, &Rule::Hash(aggregate.keys.len()));
         self.sample.extend(self.rows.sample.drain(..));
     }
 

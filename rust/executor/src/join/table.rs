@@ -33,16 +33,13 @@ struct Payload {
 
 impl Payload {
     fn new(values: &Vector, ends_in_null: bool) -> Self {
-        let padded = |entries: &Array| {
-            Dictionary::lasting(if ends_in_null { entries.with_null_entry() } else { entries.clone() })
-        };
+        let padded =
+            |entries: &Array| Dictionary::new(if ends_in_null { entries.with_null_entry() } else { entries.clone() });
         match values {
             Vector::Coded(codes, dictionary) if dictionary.entries.len() * 2 <= codes.len() => {
                 let null = ends_in_null.then_some(dictionary.entries.len() as u32);
-                Self {
-                    codes: Some(codes.iter().copied().chain(null).collect()),
-                    dictionary: padded(&dictionary.entries),
-                }
+                let dictionary = if ends_in_null { padded(&dictionary.entries) } else { dictionary.clone() };
+                Self { codes: Some(codes.iter().copied().chain(null).collect()), dictionary }
             }
             _ => Self { codes: None, dictionary: padded(&values.flat()) },
         }

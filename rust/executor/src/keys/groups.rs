@@ -52,6 +52,8 @@ pub(crate) struct GroupKeys<'a> {
     ascending: Option<AscendingKeys>,
     followers: Vec<Follower>,
     has_guessed: bool,
+    /// Whether the rows stay in memory anyway, so that keys need no copy of their text.
+    rows_last: bool,
 }
 
 /// The first row of each id from `known` up to `count`. New ids first appear in order.
@@ -66,9 +68,9 @@ fn first_rows(ids: &[u32], known: usize, count: usize) -> Vec<u32> {
 
 impl<'a> GroupKeys<'a> {
     pub fn new(keys: Vec<&'a Expr>) -> Self {
-        let (firsts, first_bytes, cache, ascending, followers, has_guessed) = Default::default();
+        let (firsts, first_bytes, cache, ascending, followers, has_guessed, rows_last) = Default::default();
         let (indexed, index) = ((0..keys.len()).collect(), KeyIndex::new(keys.iter().copied()).without_find());
-        Self { keys, indexed, firsts, first_bytes, index, cache, ascending, followers, has_guessed }
+        Self { keys, indexed, firsts, first_bytes, index, cache, ascending, followers, has_guessed, rows_last }
     }
 
     pub fn len(&self) -> usize {
@@ -83,9 +85,9 @@ impl<'a> GroupKeys<'a> {
         self.index.misses_cache()
     }
 
-    /// For about so many keys that come in no order.
+    /// For a pile of about so many keys.
     pub fn expect(&mut self, keys: usize) {
-        self.has_guessed = true;
+        (self.has_guessed, self.rows_last) = (true, true);
         self.index.table.expected = keys;
     }
 
@@ -135,7 +137,9 @@ impl<'a> GroupKeys<'a> {
             self.index_too(failed, known);
             return self.assign(keys, rows);
         } else if !firsts.is_empty() {
-            let new = Batch { columns: indexed, rows }.take(&firsts).owned();
+            let new = Batch { columns: indexed, rows };
+            let new = if firsts.len() < rows { new.take(&firsts) } else { new };
+            let new = if self.rows_last { new } else { new.owned() };
             self.first_bytes += new.memory();
             self.firsts.push(new);
         }

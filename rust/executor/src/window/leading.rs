@@ -2,11 +2,12 @@
 
 use columnar::select::rows_where;
 use columnar::sort::Direction;
-use columnar::{Batch, Result, Values, float_order};
+use columnar::{Batch, Result};
 use expr::Expr;
 
 use crate::keys::{KeyCache, KeyIndex};
 use crate::pipeline::{Emit, Step};
+use crate::places::Places;
 
 /// For more rows of each partition, or more in all, keeping track costs more than sorting.
 const ROWS_PER_PARTITION: usize = 128;
@@ -34,28 +35,6 @@ impl Leading {
             best: Vec::new(),
         })
     }
-
-    /// A number for each row. One with a greater number sorts later; of equal numbers nothing is known.
-    fn places(&self, batch: &Batch) -> Vec<i64> {
-        let key = batch.columns[self.partition.len()].flat();
-        let head = |text: &str| {
-            text.bytes().chain([0; 8]).take(8).fold(0, |head, byte| head << 8 | i64::from(byte)) ^ i64::MIN
-        };
-        let mut places: Vec<i64> = match &key.values {
-            Values::Int(values) => values.to_vec(),
-            Values::Wide(values) => {
-                values.iter().map(|&value| value.clamp(i64::MIN.into(), i64::MAX.into()) as i64).collect()
-            }
-            Values::Float(values) => values.iter().map(|&value| float_order(value)).collect(),
-            Values::Text(values) => values.iter().map(head).collect(),
-        };
-        if self.direction.descending {
-            places.iter_mut().for_each(|place| *place = !*place);
-        }
-        let null = if self.direction.nulls_first { i64::MIN } else { i64::MAX };
-        key.null_rows().into_iter().for_each(|row| places[row as usize] = null);
-        places
-    }
 }
 
 impl Step for Leading {
@@ -69,7 +48,8 @@ impl Step for Leading {
         }
         let ids = self.index.insert(&batch.columns[..self.partition.len()], batch.rows, &mut self.cache);
         self.best.resize(self.index.len() * self.rows, i64::MAX);
-        let (places, first) = (self.places(&batch), |row: usize| ids[row] as usize * self.rows);
+        let places = Places::new(self.direction).of(&batch.columns[self.partition.len()]);
+        let first = |row: usize| ids[row] as usize * self.rows;
         let mut kept = rows_where(batch.rows, |row| places[row] <= self.best[first(row)]);
         kept.retain(|&row| {
             let (best, place) = (&mut self.best[first(row as usize)..][..self.rows], places[row as usize]);

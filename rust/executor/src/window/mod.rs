@@ -83,7 +83,7 @@ impl Executor<'_> {
         {
             rows = rows.then(leading);
         }
-        let sorted = self.sorted(rows, &operands, &directions, partition.len())?;
+        let sorted = self.sorted(rows, &operands, &directions, Some(partition.len()))?;
         Ok(Pipeline::of_source(OrderedWindow::new(spec, sorted, self.budget.clone(), self.workers), width))
     }
 }

@@ -11,7 +11,7 @@ use super::boundaries::Runs;
 use super::functions::{Call, Carry, Reach, Stretch};
 use crate::memory::Budget;
 use crate::piles::PILES;
-use crate::sort::{Sorted, order_of, permuted};
+use crate::sort::Sorted;
 
 const STRETCH_ROWS: usize = 4 * BLOCK_ROWS;
 const WHOLE_PARTITION: &str =
@@ -109,7 +109,7 @@ impl Source for OrderedWindow {
     }
 
     fn expected_rows(&self) -> usize {
-        if let Sorted::InPiles(piles, ..) = &self.sorted { piles.rows } else { self.cuts[self.cuts.len() - 1] }
+        if let Sorted::InPiles(..) = self.sorted { usize::MAX } else { self.cuts[self.cuts.len() - 1] }
     }
 
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
@@ -128,13 +128,8 @@ impl Source for OrderedWindow {
                     start += dropped;
                 }
             }
-            Sorted::InPiles(piles, directions, _) => {
-                let Some(rows) = piles.whole(morsel) else { return Ok(()) };
-                walk.advance(
-                    &permuted(&rows, order_of(&rows, directions, Workers::ONE)?, Workers::ONE)?,
-                    true,
-                    consume,
-                )?;
+            Sorted::InPiles(piles, _) => {
+                piles.pile(morsel)?.map(|rows| walk.advance(&rows, true, consume)).transpose()?;
             }
             Sorted::OnDisk(ranges) => {
                 let (mut pending, mut held) = (0..ranges.len(), Vec::<Batch>::new());

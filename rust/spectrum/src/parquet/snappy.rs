@@ -108,6 +108,8 @@ mod avx512 {
     #[derive(Clone, Copy)]
     struct Window {
         count: usize,
+        /// Whether its tags are all short, and several copy what was written just before, as in a list of ids.
+        is_chained: bool,
         positions: [u8; WINDOW],
         lengths: [u8; WINDOW],
         /// 0 for a literal.
@@ -128,7 +130,9 @@ mod avx512 {
             let length = _mm512_add_epi8(upper, all(1));
             let length = _mm512_mask_add_epi8(length, is_short, _mm512_and_si512(upper, all(7)), all(4));
             let high = _mm512_mask_mov_epi8(load(2), is_short, _mm512_and_si512(_mm512_srli_epi16(tag, 5), all(7)));
-            let overlaps = !is_literal & _mm512_testn_epi8_mask(high, high) & _mm512_cmplt_epu8_mask(low, length);
+            let overlaps = !is_literal
+                & _mm512_testn_epi8_mask(high, high)
+                & _mm512_cmplt_epu8_mask(low, _mm512_max_epu8(length, all(4)));
             let is_odd =
                 _mm512_cmpeq_epi8_mask(kind, all(3)) | _mm512_cmpgt_epu8_mask(length, all(MOVE as u8)) | overlaps;
             let next = _mm512_add_epi8(_mm512_add_epi8(here, all(1)), _mm512_mask_mov_epi8(kind, is_literal, length));
@@ -146,16 +150,46 @@ mod avx512 {
                 let picked = _mm512_permutexvar_epi8(positions, _mm512_maskz_mov_epi8(!is_literal, bytes));
                 _mm512_cvtepu8_epi16(_mm512_castsi512_si256(picked))
             };
-            let window = Self {
-                count: before_last.count_ones() as usize + usize::from(usize::from(exit) >= WINDOW),
-                positions: bytes_of(positions),
-                lengths: bytes_of(_mm512_permutexvar_epi8(positions, length)),
-                offsets: bytemuck::cast(bytes_of(_mm512_or_si512(
-                    of_copies(low),
-                    _mm512_slli_epi16(of_copies(high), 8),
-                ))),
-            };
+            let count = before_last.count_ones() as usize + usize::from(usize::from(exit) >= WINDOW);
+            let (own, lengths) = (!(u64::MAX << count), _mm512_permutexvar_epi8(positions, length));
+            let offsets = _mm512_or_si512(of_copies(low), _mm512_slli_epi16(of_copies(high), 8));
+            let near = _mm512_cmplt_epu16_mask(_mm512_sub_epi16(offsets, _mm512_set1_epi16(1)), _mm512_set1_epi16(16));
+            let is_chained = (near & own as u32).count_ones() > 4 && _mm512_cmpgt_epu8_mask(lengths, all(8)) & own == 0;
+            let (positions, lengths, offsets) =
+                (bytes_of(positions), bytes_of(lengths), bytemuck::cast(bytes_of(offsets)));
+            let window = Self { count, is_chained, positions, lengths, offsets };
             (window, exit)
+        }
+
+        /// Writes the tags' bytes after the `done` that `out` has, and says how many it then has.
+        ///
+        /// # Safety
+        /// `MOVE` bytes must be readable at each position from `literals`, and writable for each tag.
+        #[inline(always)]
+        unsafe fn follow<const CHAINED: bool>(
+            &self,
+            literals: *const u8,
+            out: *mut u8,
+            mut done: usize,
+        ) -> Option<usize> {
+            for ((&offset, &position), &length) in
+                self.offsets[..self.count].iter().zip(&self.positions).zip(&self.lengths)
+            {
+                let copied = out.wrapping_add(done.checked_sub(offset.into())?).cast_const();
+                let source = select_unpredictable(offset == 0, literals.wrapping_add(position.into()), copied);
+                // SAFETY: a copy starts within the output, and its `length` bytes, and at least four, are written already.
+                unsafe {
+                    if CHAINED {
+                        // A load that spans two recent stores would wait for both to reach the cache.
+                        let half = |at: u8| u64::from(source.add(at.into()).cast::<u32>().read_unaligned()) << (at * 8);
+                        out.add(done).cast::<u64>().write_unaligned(half(0) | half(length.saturating_sub(4)));
+                    } else {
+                        std::ptr::copy(source, out.add(done), MOVE);
+                    }
+                }
+                done += usize::from(length);
+            }
+            Some(done)
         }
     }
 
@@ -189,17 +223,16 @@ mod avx512 {
                 let out = unsafe { self.out.as_mut_ptr().add(self.start) };
                 for (window, bytes) in windows[..parsed].iter().zip(input.chunks(WINDOW)) {
                     // SAFETY: the first `parsed` windows were written.
-                    let Window { count, positions, lengths, offsets } = unsafe { window.assume_init_ref() };
-                    for ((&offset, &position), &length) in offsets[..*count].iter().zip(positions).zip(lengths) {
-                        let copied = out.wrapping_add(done.checked_sub(offset.into())?).cast_const();
-                        let literal = input.as_ptr().with_addr(bytes.as_ptr().addr() + usize::from(position) + 1);
-                        // SAFETY: `room` leaves `MOVE` bytes of input after each window, and of output for each tag. A
-                        // copy starts within the output, and the `length` bytes of it that count are written already.
-                        unsafe {
-                            std::ptr::copy(select_unpredictable(offset == 0, literal, copied), out.add(done), MOVE)
-                        };
-                        done += usize::from(length);
-                    }
+                    let window = unsafe { window.assume_init_ref() };
+                    let literals = input.as_ptr().with_addr(bytes.as_ptr().addr() + 1);
+                    // SAFETY: `room` leaves `MOVE` bytes of input after each window, and of output for each tag.
+                    done = unsafe {
+                        if window.is_chained {
+                            window.follow::<true>(literals, out, done)
+                        } else {
+                            window.follow::<false>(literals, out, done)
+                        }
+                    }?;
                 }
                 // SAFETY: the tags wrote these bytes, within the capacity.
                 unsafe { self.out.set_len(self.start + done) };
