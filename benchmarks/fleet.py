@@ -42,8 +42,8 @@ DATAFRAME_COPIES = 2
 MODEL_BYTES = 10e12
 MODEL_WORKERS = (20, 200)
 MODEL_THREADS = 8
-# The most that the executor gives a fragment: under an aggregation, and where its rows all come back.
-FRAGMENT_BYTES, SHIPPING_FRAGMENT_BYTES = 512 << 20, 32 << 20
+# The most that the executor gives a fragment: where few groups come back, and where its rows all come back.
+FRAGMENT_BYTES, SHIPPING_FRAGMENT_BYTES = 8 << 30, 32 << 20
 
 
 @dataclass(frozen=True)

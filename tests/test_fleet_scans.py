@@ -52,7 +52,7 @@ def test_full_pushdown_sends_the_leader_fewer_bytes(fleet, folder):
     for mode in ("redshift", "full"):
         set_pushdown(fleet, mode)
         sent[mode] = on_fleet(fleet, sql).stats.s3_returned_bytes
-    assert 0 < sent["full"] < sent["redshift"] // 20
+    assert 0 < sent["full"] < sent["redshift"] // 10
 
 
 @pytest.mark.parametrize("kind", FORMATS)

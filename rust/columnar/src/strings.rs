@@ -243,6 +243,22 @@ impl Strings {
         rows
     }
 
+    /// With their ASCII letters in upper case, or else in lower.
+    pub fn with_ascii_case(&self, upper: bool) -> Self {
+        let (compact, first) = (self.compact(), if upper { b'a' } else { b'A' });
+        let recased = |bytes: &[u8]| map(bytes, move |byte| byte ^ u8::from(byte.wrapping_sub(first) < 26) << 5);
+        let restored = |(&view, recased): (&u128, &[u8; 16])| {
+            let text = if view_length(view) <= INLINE_BYTES { u128::MAX << 32 } else { 0xFFFF_FFFF << 32 };
+            u128::from_ne_bytes(*recased) & text | view & !text
+        };
+        let views = compact.views.iter().zip(recased(compact.views.inner()).as_chunks().0).map(restored).collect();
+        Self {
+            views,
+            buffers: compact.buffers.iter().map(|buffer| recased(buffer).into()).collect(),
+            known: self.known,
+        }
+    }
+
     /// False does not say that any value is not ASCII.
     pub fn is_known_ascii(&self) -> bool {
         self.known.ascii

@@ -7,7 +7,7 @@ use columnar::{Array, Result, SqlType, Vector, bail, error};
 use crate::calendar::{self, MICROS_PER_DAY};
 use crate::cast::{CastMode, cast};
 use crate::decimal::{self, out_of_range, power_of_ten};
-use crate::function::{Call, Row, any_null, map_exact, map_numbers};
+use crate::function::{Call, Row, any_null, constant_exact, map_numbers, whole_part};
 use crate::recipe::Binder;
 use crate::{Expr, library};
 
@@ -135,13 +135,11 @@ fn exact(call: Call, operator: Operator, ty: SqlType) -> Expr {
             Divide => decimal::divide_shifted(a, b, i32::from(scale + s2) - i32::from(s1)),
         })
     };
-    let in_lanes = excess_scale == 0 && (operator != Divide || scale + s2 == s1);
-    call.in_either_width().kernel(ty, move |args, rows| {
-        match in_lanes.then(|| proven(args, rows, operator, factors, ty)).flatten() {
-            Some(results) => Ok(results),
-            None => map_exact(args, rows, ty, &compute),
-        }
-    })
+    let in_lanes = match operator {
+        Divide => (scale + s2).checked_sub(s1).filter(|&shift| shift <= 18).map(|shift| (power_of_ten(shift), 1)),
+        _ => (excess_scale == 0).then_some(factors),
+    };
+    call.in_either_width().shortcut(move |args| proven(args, operator, in_lanes?, ty)).exacts(ty, compute)
 }
 
 /// The average of values of `ty`, from their sum and count. It keeps the scale and drops further digits.
@@ -154,7 +152,8 @@ pub fn average(sum: Expr, count: Expr, ty: SqlType) -> Result<Expr> {
 }
 
 /// Computes in 64 bits without checks, if the operands' ranges prove that nothing overflows.
-fn proven(args: &[Vector], rows: usize, operator: Operator, factors: (i128, i128), ty: SqlType) -> Option<Array> {
+fn proven(args: &[Vector], operator: Operator, factors: (i128, i128), ty: SqlType) -> Option<Array> {
+    let rows = args[0].len();
     let (left, right) = (args[0].entries().narrowed()?, args[1].entries().narrowed()?);
     let magnitude = |values: &[i64], factor: i128| {
         let (least, greatest) = min_max(values);
@@ -164,7 +163,7 @@ fn proven(args: &[Vector], rows: usize, operator: Operator, factors: (i128, i128
     let bound = match operator {
         Add | Subtract => a.checked_add(b)?,
         Multiply => a.checked_mul(b)?,
-        Divide | Modulo if right.ints().contains(&0) => return None,
+        Divide | Modulo if !positions(right.ints(), |divisor| divisor == 0).is_empty() => return None,
         Divide | Modulo => a.max(b),
     };
     if bound > ty.range().1.min(i64::MAX.into()) {
@@ -177,11 +176,14 @@ fn proven(args: &[Vector], rows: usize, operator: Operator, factors: (i128, i128
         Subtract => zip_with(left, right, rows, move |a, b| a * f1 - b * f2),
         Multiply => zip_with(left, right, rows, |a, b| a * b),
         // Below 2^52 a quotient of floats is cut to the same integer, and floats divide in lanes.
-        Divide if bound < 1 << 52 => zip_with(left, right, rows, |a, b| (a as f64 / b as f64) as i64),
-        Divide => zip_with(left, right, rows, |a, b| a / b),
+        Divide if bound < 1 << 52 => zip_with(left, right, rows, move |a, b| whole_part((a * f1) as f64 / b as f64)),
+        Modulo if bound < 1 << 52 => {
+            zip_with(left, right, rows, move |a, b| a * f1 - b * f2 * whole_part((a * f1) as f64 / (b * f2) as f64))
+        }
+        Divide => zip_with(left, right, rows, |a, b| a * f1 / b),
         Modulo => zip_with(left, right, rows, |a, b| a * f1 % (b * f2)),
     };
-    Some(Array::from(results).with_nulls(any_null(args, rows)))
+    Some(results.into())
 }
 
 /// An operand of length 1 is a constant.
@@ -236,14 +238,21 @@ fn temporal(mut call: Call, operator: Operator) -> Result<Expr> {
             call.exacts(Interval, |row| Ok(Some(interval(0, row.exact(0) - row.exact(1)))))
         }
         Add | Subtract if a == Date && b.is_integer() => call
+            .shortcut(move |args| calendar::shifted(&args[0], constant_exact(&args[1])? * i128::from(sign), 1))
             .ints(Date, move |row| calendar::checked_date(row.int(0).saturating_add(row.int(1).saturating_mul(sign)))),
         Add | Subtract if a.has_date() && b.is_integer() => call.takes(&[a, BigInt])?.ints(a, move |row| {
             calendar::checked_timestamp(row.exact(0) + row.exact(1) * i128::from(sign * MICROS_PER_DAY))
         }),
-        Add | Subtract if a.has_date() && b == Interval => call.takes(&[moment, b])?.ints(moment, move |row| {
-            let (months, micros) = interval_parts(row.exact(1) * i128::from(sign));
-            calendar::checked_timestamp(i128::from(calendar::add_months(row.int(0), months.into())?) + micros)
-        }),
+        Add | Subtract if a.has_date() && b == Interval => call
+            .takes(&[moment, b])?
+            .shortcut(move |args| {
+                let (months, micros) = interval_parts(constant_exact(&args[1])? * i128::from(sign));
+                (months == 0).then(|| calendar::shifted(&args[0], micros, MICROS_PER_DAY))?
+            })
+            .ints(moment, move |row| {
+                let (months, micros) = interval_parts(row.exact(1) * i128::from(sign));
+                calendar::checked_timestamp(i128::from(calendar::add_months(row.int(0), months.into())?) + micros)
+            }),
         Add if a == Date && b.is_time() => call.ints(moment, |row| Ok(row.int(0) * MICROS_PER_DAY + row.int(1))),
         Add | Subtract if a.is_time() && b == Interval => call.ints(a, move |row| {
             let micros = interval_parts(row.exact(1)).1 * i128::from(sign);

@@ -1,7 +1,8 @@
 //! The proleptic Gregorian calendar, on days and microseconds since 1970.
 
 use columnar::arrow_io::interval;
-use columnar::{Result, error};
+use columnar::select::{map, min_max};
+use columnar::{Array, Result, Vector, error};
 
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
 pub const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
@@ -128,6 +129,14 @@ pub fn checked_date(days: i64) -> Result<i64> {
 pub fn checked_timestamp(micros: i128) -> Result<i64> {
     let timestamp = i64::try_from(micros).ok().filter(|&micros| DAYS.contains(&split(micros).0));
     timestamp.ok_or_else(|| error!(Data, "timestamp out of range"))
+}
+
+/// Dates or timestamps, which have so many units to a day, moved by some units. `None` unless all stay in range.
+pub(crate) fn shifted(moments: &Vector, by: i128, day: i64) -> Option<Array> {
+    let (moments, by) = (moments.flat(), i64::try_from(by).ok()?);
+    let (least, greatest) = min_max(moments.ints());
+    let stays = |moment: i64| moment.checked_add(by).is_some_and(|moved| DAYS.contains(&moved.div_euclid(day)));
+    (stays(least) && stays(greatest)).then(|| map(moments.ints(), move |moment| moment + by).into())
 }
 
 /// Moves by whole months; `pick_day` chooses the day from the old date and the new month.

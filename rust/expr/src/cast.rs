@@ -1,13 +1,13 @@
 //! Conversions between types.
 
 use columnar::arrow_io::{hex, unhex};
-use columnar::select::min_max;
-use columnar::{Array, Batch, Misfit, Result, SqlType, Strings, Value, Values, Vector, bail, error, trim_blanks};
+use columnar::select::{map, min_max, positions};
+use columnar::{Array, Batch, Misfit, Result, SqlType, Strings, Value, Vector, bail, error, trim_blanks};
 use serde::{Deserialize, Serialize};
 
 use crate::calendar::{MICROS_PER_DAY, checked_timestamp, split};
 use crate::decimal::{self, out_of_range, power_of_ten};
-use crate::function::{Call, Row, map_exact};
+use crate::function::{Call, Row, ints_below, map_exact, whole_part};
 use crate::recipe::Binder;
 use crate::text::{self, format};
 use crate::zone::TimeZoneRule;
@@ -187,13 +187,29 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
             call.in_either_width().kernel(to, move |args, rows| rescale(args, rows, from, to))
         }
         (_, Double) if from.digits().is_some() => {
-            call.never_fails().in_either_width().kernel(to, move |args, _| Ok(to_floats(&args[0].flat(), from.scale())))
+            // Both operands are exact, so the quotient is correctly rounded.
+            let one = Some(power_of_ten(from.scale()) as f64).filter(|_| from.scale() <= 18);
+            let shortcut = move |args: &[_]| {
+                one.zip(ints_below(&args[0], 1 << 53))
+                    .map(|(one, values)| map(values.ints(), move |value| value as f64 / one).into())
+            };
+            call.never_fails()
+                .in_either_width()
+                .shortcut(shortcut)
+                .floats(to, move |row| Ok(decimal::to_float(row.exact(0), from.scale())))
         }
         (_, Real) if from.digits().is_some() => via(call, Double)?,
         (Real, Double) => unchanged(call),
         (Double, Real) => call.floats(to, |row| to_real(row.float(0)).ok_or_else(|| out_of_range(Real))),
         (Real | Double, _) if to.is_integer() => {
-            call.exacts(to, |row| Ok(Some(row.float(0).round() as i128).filter(|_| !row.float(0).is_nan())))
+            let limit = to.range().1.min(1 << 53) as f64;
+            let shortcut = move |args: &[Vector]| {
+                let values = args[0].flat();
+                let all_fit = positions(values.floats(), move |value| value.abs() < limit).len() == values.len();
+                all_fit.then(|| map(values.floats(), |value| whole_part(value.round())).into())
+            };
+            call.shortcut(shortcut)
+                .exacts(to, |row| Ok(Some(row.float(0).round() as i128).filter(|_| !row.float(0).is_nan())))
         }
         (Real | Double, Decimal(_, scale)) => call.exacts(to, move |row: &Row| {
             // Through the shortest text that reads back as the float, so that 2.675 rounds as it is written.
@@ -211,14 +227,6 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
         (Time, TimeTz) | (TimeTz, Time) => unchanged(call),
         _ => bail!(Programming, "cannot cast type {} to {}", from.name(), to.name()),
     })
-}
-
-fn to_floats(numbers: &Array, scale: u8) -> Array {
-    let floats: Vec<_> = match &numbers.values {
-        Values::Int(values) if scale == 0 => columnar::select::map(values, |value| value as f64),
-        _ => (0..numbers.len()).map(|row| decimal::to_float(numbers.exact(row), scale)).collect(),
-    };
-    Array::from(floats).with_nulls(numbers.nulls.clone())
 }
 
 /// The nearest REAL, unless the value is too large for one.

@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use arrow::buffer::NullBuffer;
+use columnar::select::{map, min_max, positions};
 use columnar::{Array, Layout, Result, SqlType, StringsBuilder, Vector, bail, error};
 
 use crate::cast::{CastMode, cast};
@@ -13,6 +14,9 @@ use crate::{Expr, Op};
 
 /// Takes flat or constant arguments and the number of rows.
 type Kernel = dyn Fn(&[Vector], usize) -> Result<Array> + Send + Sync;
+
+/// Gives what the kernel would, but for its NULLs; or `None` where the values call for the kernel's care.
+type Shortcut = dyn Fn(&[Vector]) -> Option<Array> + Send + Sync;
 
 /// Two calls are the same if their names, types and arguments are, so a kernel may depend on nothing else.
 /// A volatile call is the same only as its own copies.
@@ -62,6 +66,34 @@ pub(crate) fn any_null(args: &[Vector], rows: usize) -> Option<NullBuffer> {
         Vector::Constant(value, _) if !value.is_valid(0) => Some(NullBuffer::new_null(rows)),
         Vector::Constant(..) => nulls,
         _ => NullBuffer::union(nulls.as_ref(), arg.entries().nulls.as_ref()),
+    })
+}
+
+/// The one value of a constant of either width that is not NULL.
+pub(crate) fn constant_exact(arg: &Vector) -> Option<i128> {
+    if let Vector::Constant(value, _) = arg { value.value(0).as_exact() } else { None }
+}
+
+/// A function of floats, if all that it gives is finite.
+pub(crate) fn finite_floats(arg: &Vector, compute: impl Fn(f64) -> f64) -> Option<Array> {
+    let results = map(arg.flat().floats(), compute);
+    positions(&results, |result| !result.is_finite()).is_empty().then(|| results.into())
+}
+
+/// The whole part of a float whose size is known to be below 2^62. Unlike `as`, it runs in vector lanes.
+#[inline(always)]
+pub(crate) fn whole_part(value: f64) -> i64 {
+    const LIMIT: f64 = (1u64 << 62) as f64;
+    let above = if value > -LIMIT { value } else { -LIMIT };
+    // SAFETY: the comparisons leave a number within the limit, even of NaN.
+    unsafe { if above < LIMIT { above } else { LIMIT }.to_int_unchecked() }
+}
+
+/// The values, if none is `limit` or more from zero.
+pub(crate) fn ints_below(arg: &Vector, limit: u64) -> Option<Array> {
+    arg.flat().narrowed().filter(|values| {
+        let (least, greatest) = min_max(values.ints());
+        least.unsigned_abs().max(greatest.unsigned_abs()) < limit
     })
 }
 
@@ -208,12 +240,22 @@ pub(crate) struct Call {
     may_fail: bool,
     strict: bool,
     either_width: bool,
+    shortcut: Option<Box<Shortcut>>,
 }
 
 impl Call {
     pub fn new(name: &str, binder: Binder, args: Vec<Expr>) -> Self {
         let recipe = Arc::new(Recipe::new(binder, &args));
-        Self { name: name.into(), args, recipe, volatile: false, may_fail: true, strict: true, either_width: false }
+        Self {
+            name: name.into(),
+            args,
+            recipe,
+            volatile: false,
+            may_fail: true,
+            strict: true,
+            either_width: false,
+            shortcut: None,
+        }
     }
 
     pub fn named(self, name: &str) -> Self {
@@ -230,6 +272,11 @@ impl Call {
 
     pub fn in_either_width(self) -> Self {
         Self { either_width: true, ..self }
+    }
+
+    /// A way through a whole batch in vector lanes, which is tried first. It must give a value for each row.
+    pub fn shortcut(self, shortcut: impl Fn(&[Vector]) -> Option<Array> + Send + Sync + 'static) -> Self {
+        Self { shortcut: Some(Box::new(shortcut)), ..self }
     }
 
     pub fn never_fails(self) -> Self {
@@ -286,7 +333,14 @@ impl Call {
         self.finish(returns, Arc::new(kernel))
     }
 
-    fn finish(self, returns: SqlType, kernel: Arc<Kernel>) -> Expr {
+    fn finish(self, returns: SqlType, careful: Arc<Kernel>) -> Expr {
+        let kernel: Arc<Kernel> = match self.shortcut {
+            Some(shortcut) => Arc::new(move |args, rows| match shortcut(args) {
+                Some(results) => Ok(results.with_nulls(any_null(args, rows))),
+                None => careful(args, rows),
+            }),
+            None => careful,
+        };
         let function = Function {
             name: self.name,
             returns,

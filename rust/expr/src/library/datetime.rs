@@ -3,14 +3,14 @@
 use columnar::SqlType::{BigInt, Date, Double, Integer, Interval, Timestamp, TimestampTz};
 use columnar::arrow_io::interval_parts;
 use columnar::select::{gather, map, map_pairs, min_max, offsets};
-use columnar::{Array, Result, SqlType, error};
+use columnar::{Array, Result, SqlType, Vector, error};
 
 use super::{Bound, Compiled};
 use crate::Expr;
 use crate::calendar::*;
 use crate::cast::{CastMode, cast};
 use crate::decimal::out_of_range;
-use crate::function::Call;
+use crate::function::{Call, constant_exact, ints_below, whole_part};
 use crate::zone::TimeZoneRule;
 
 const TEXT: SqlType = SqlType::TEXT;
@@ -120,7 +120,19 @@ fn difference(call: Call) -> Result<Expr> {
     let ty = time_or_timestamp(if call.ty(1)?.is_text() { call.ty(2)? } else { call.ty(1)? });
     let (part, unit) = unit_of(&call, ty)?;
     let origin = if part == Part::Week { 3 * MICROS_PER_DAY } else { 0 };
-    Ok(call.takes(&[TEXT, ty, ty])?.ints(BigInt, move |row| {
+    let shortcut = move |args: &[Vector]| {
+        let boundaries = |arg: &Vector| {
+            let timestamps = ints_below(arg, 1 << 61)?;
+            Some(match unit {
+                Unit::Micros(length) => quotients(timestamps.ints(), origin, length),
+                Unit::Months(length) => by_day(timestamps.ints(), |day| {
+                    (Civil::from_days(day).months() - first_month(part)).div_euclid(length)
+                }),
+            })
+        };
+        Some(map_pairs(&boundaries(&args[2])?, &boundaries(&args[1])?, |end, start| end - start).into())
+    };
+    Ok(call.takes(&[TEXT, ty, ty])?.shortcut(shortcut).ints(BigInt, move |row| {
         let boundaries = |timestamp: i64| match unit {
             Unit::Micros(length) => (timestamp - origin).div_euclid(length),
             Unit::Months(length) => {
@@ -134,7 +146,13 @@ fn difference(call: Call) -> Result<Expr> {
 fn add(call: Call) -> Result<Expr> {
     let ty = time_or_timestamp(call.ty(2)?);
     let (part, unit) = unit_of(&call, ty)?;
-    Ok(call.takes(&[TEXT, BigInt, ty])?.ints(ty, move |row| match unit {
+    let shortcut = move |args: &[Vector]| match unit {
+        Unit::Micros(length) if !ty.is_time() => {
+            shifted(&args[2], constant_exact(&args[1])? * i128::from(length), MICROS_PER_DAY)
+        }
+        _ => None,
+    };
+    Ok(call.takes(&[TEXT, BigInt, ty])?.shortcut(shortcut).ints(ty, move |row| match unit {
         Unit::Micros(length) => {
             let moved = row.exact(2) + row.exact(1) * i128::from(length);
             if ty.is_time() { Ok(moved.rem_euclid(MICROS_PER_DAY.into()) as i64) } else { checked_timestamp(moved) }
@@ -223,8 +241,7 @@ fn quotients(timestamps: &[i64], origin: i64, length: i64) -> Vec<i64> {
     // Floats divide in vector lanes. A quotient this small is off by at most one, which the remainder shows.
     let inverse = 1.0 / length as f64;
     map(timestamps, move |timestamp| {
-        // SAFETY: the product is finite, and below 2^51 in size.
-        let near: i64 = unsafe { ((timestamp - origin) as f64 * inverse).floor().to_int_unchecked() };
+        let near = whole_part(((timestamp - origin) as f64 * inverse).floor());
         let rest = timestamp - origin - near * length;
         near + i64::from(rest >= length) - i64::from(rest < 0)
     })

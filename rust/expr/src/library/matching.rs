@@ -43,7 +43,10 @@ pub fn text_match(text: Expr, kind: MatchKind, pattern: Expr, escape: Option<cha
     let call = Call::new(&name, Binder::Match(kind, escape), vec![text, pattern]).takes(&[TEXT, TEXT])?;
     let Ok(pattern) = call.constant_text(1).map(String::from) else {
         return Ok(call.booleans(move |row| {
-            matchers.with(row.text(1), compile, |matcher| matcher.matches_padded(row.text(0), width))
+            matchers.with(row.text(1), compile, |matcher| match row.text(0) {
+                text if matcher.folds() => matcher.matches_padded(&text.to_ascii_lowercase(), width),
+                text => matcher.matches_padded(text, width),
+            })
         }));
     };
     matchers.with(&pattern, compile, |_| Ok(()))?;
@@ -58,6 +61,8 @@ enum Matcher {
         first: String,
         middle: Vec<Finder<'static>>,
         last: Option<String>,
+        /// Whether the parts are in lower case, and text is to be too.
+        folds: bool,
     },
     Regex(Regex),
 }
@@ -69,7 +74,7 @@ impl Matcher {
         }
         let mut parts = vec![String::new()];
         let mut translated = String::new();
-        let (mut plain, mut in_brackets) = (kind == MatchKind::Like, false);
+        let (mut plain, mut in_brackets) = (kind != MatchKind::Similar, false);
         let mut letters = pattern.chars();
         while let Some(mut letter) = letters.next() {
             let escaped = Some(letter) == escape;
@@ -92,6 +97,7 @@ impl Matcher {
                     translated.push('.');
                 }
                 _ if kind == MatchKind::Ilike && letter.is_ascii_alphabetic() => {
+                    parts.last_mut().expect("there is always one").push(letter.to_ascii_lowercase());
                     translated.extend(['[', letter.to_ascii_lowercase(), letter.to_ascii_uppercase(), ']']);
                 }
                 _ => {
@@ -105,7 +111,16 @@ impl Matcher {
         }
         let first = parts.remove(0);
         let last = parts.pop();
-        Ok(Self::Parts { first, middle: parts.iter().map(|part| Finder::new(part).into_owned()).collect(), last })
+        Ok(Self::Parts {
+            first,
+            middle: parts.iter().map(|part| Finder::new(part).into_owned()).collect(),
+            last,
+            folds: kind == MatchKind::Ilike,
+        })
+    }
+
+    fn folds(&self) -> bool {
+        matches!(self, Self::Parts { folds: true, .. })
     }
 
     fn matches_all(&self, texts: &Array, width: usize) -> Result<Array> {
@@ -115,7 +130,8 @@ impl Matcher {
             }
             _ => None,
         };
-        let (strings, mut flags) = (texts.strings(), vec![0; texts.len()]);
+        let strings = if self.folds() { &texts.strings().with_ascii_case(false) } else { texts.strings() };
+        let mut flags = vec![0; texts.len()];
         for row in rarest.map_or_else(|| texts.valid_rows(), |part| strings.may_contain(part)) {
             flags[row as usize] = i64::from(self.matches_padded(strings.get(row as usize), width)?);
         }
@@ -133,7 +149,7 @@ impl Matcher {
 
     fn sees_padding(&self) -> bool {
         match self {
-            Self::Parts { first, middle, last: Some(last) } if last.is_empty() => {
+            Self::Parts { first, middle, last: Some(last), .. } if last.is_empty() => {
                 first.ends_with(' ') || middle.iter().any(|part| part.needle().ends_with(b" "))
             }
             _ => true,
@@ -145,7 +161,7 @@ impl Matcher {
         match self {
             Self::Regex(regex) => regex.is_match(text).map_err(regex_failed),
             Self::Parts { first, last: None, .. } => Ok(text == first),
-            Self::Parts { first, middle, last: Some(last) } => {
+            Self::Parts { first, middle, last: Some(last), .. } => {
                 let between = if first.is_empty() { Some(text) } else { text.strip_prefix(first.as_str()) };
                 let between = between
                     .and_then(|rest| if last.is_empty() { Some(rest) } else { rest.strip_suffix(last.as_str()) });

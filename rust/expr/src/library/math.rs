@@ -1,6 +1,7 @@
 //! Numeric functions and bitwise operators.
 
 use columnar::SqlType::{BigInt, Double};
+use columnar::select::map;
 use columnar::{Result, SqlType, bail};
 
 use super::Bound;
@@ -9,7 +10,7 @@ use crate::arithmetic::{Operator, arithmetic};
 use crate::cast::{CastMode, cast};
 use crate::coerce::unify;
 use crate::decimal::{divide_rounding, multiply, out_of_range, power_of_ten};
-use crate::function::Call;
+use crate::function::{Call, finite_floats, ints_below, whole_part};
 
 pub(super) fn bind(call: Call) -> Result<Bound> {
     let name = call.name.clone();
@@ -65,6 +66,11 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
     }))
 }
 
+/// It is a type of its own for each function, so that each is compiled into its loop.
+trait OfFloat: Fn(f64) -> f64 + Copy + Send + Sync + 'static {}
+
+impl<F: Fn(f64) -> f64 + Copy + Send + Sync + 'static> OfFloat for F {}
+
 /// NaN, and so an error, where a logarithm has no value.
 fn positive(value: f64) -> f64 {
     if value > 0.0 { value } else { f64::NAN }
@@ -79,9 +85,12 @@ fn finite(name: &str, args: &[f64], result: f64) -> Result<f64> {
     }
 }
 
-fn of_one(call: Call, compute: fn(f64) -> f64) -> Result<Expr> {
+fn of_one(call: Call, compute: impl OfFloat) -> Result<Expr> {
     let name = call.name.clone();
-    Ok(call.takes(&[Double])?.floats(Double, move |row| finite(&name, &[row.float(0)], compute(row.float(0)))))
+    Ok(call
+        .takes(&[Double])?
+        .shortcut(move |args| finite_floats(&args[0], compute))
+        .floats(Double, move |row| finite(&name, &[row.float(0)], compute(row.float(0)))))
 }
 
 fn of_two(call: Call, compute: fn(f64, f64) -> f64) -> Result<Expr> {
@@ -101,7 +110,7 @@ fn numeric_type(call: &Call) -> Result<SqlType> {
 }
 
 /// `exact` is given an unscaled value, and what 1 is at its scale.
-fn keeping_type(call: Call, float: fn(f64) -> f64, exact: fn(i128, i128) -> i128) -> Result<Expr> {
+fn keeping_type(call: Call, float: impl OfFloat, exact: fn(i128, i128) -> i128) -> Result<Expr> {
     let ty = numeric_type(&call)?;
     let call = call.takes(&[ty])?;
     let returns = match ty {
@@ -109,7 +118,9 @@ fn keeping_type(call: Call, float: fn(f64) -> f64, exact: fn(i128, i128) -> i128
         _ => ty,
     };
     Ok(match ty.is_float() {
-        true => call.floats(ty, move |row| Ok(float(row.float(0)))),
+        true => {
+            call.shortcut(move |args| finite_floats(&args[0], float)).floats(ty, move |row| Ok(float(row.float(0))))
+        }
         false => call.exacts(returns, move |row| Ok(Some(exact(row.exact(0), power_of_ten(ty.scale()))))),
     })
 }
@@ -123,17 +134,22 @@ fn rounded_type(ty: SqlType, scale: u8) -> SqlType {
     }
 }
 
-fn to_whole(call: Call, float: fn(f64) -> f64, divide: fn(i128, i128) -> i128) -> Result<Expr> {
+fn to_whole(call: Call, float: impl OfFloat, divide: fn(i128, i128) -> i128) -> Result<Expr> {
     let ty = numeric_type(&call)?;
     to_places(call.takes(&[ty])?, float, divide)
 }
 
 /// ROUND or TRUNC. `divide` divides an unscaled value by the unit of the last place that is kept.
-fn to_places(call: Call, float: fn(f64) -> f64, divide: fn(i128, i128) -> i128) -> Result<Expr> {
+fn to_places(call: Call, float: impl OfFloat, divide: fn(i128, i128) -> i128) -> Result<Expr> {
     let ty = numeric_type(&call)?;
     let call = call.takes_optional(&[ty], &[BigInt])?;
+    let constant_places = call.args.get(1).map_or(Some(0), |places| places.as_literal()?.as_int());
     if ty.is_float() {
-        let rounded = call.floats(Double, move |row| {
+        let power = constant_places.filter(|places| (0..=22).contains(places)).map(|places| 10f64.powi(places as i32));
+        let shortcut = move |args: &[_]| {
+            power.and_then(|power| finite_floats(&args[0], move |value| float(value * power) / power))
+        };
+        let rounded = call.shortcut(shortcut).floats(Double, move |row| {
             let (value, places) = (row.float(0), row.int_or(1, 0).clamp(-308, 308) as i32);
             let power = 10f64.powi(places.abs());
             let result = if places < 0 { float(value / power) * power } else { float(value * power) / power };
@@ -141,9 +157,16 @@ fn to_places(call: Call, float: fn(f64) -> f64, divide: fn(i128, i128) -> i128) 
         });
         return cast(rounded, ty, CastMode::Assign);
     }
-    let constant_places = call.args.get(1).map_or(Some(0), |places| places.as_literal()?.as_int());
     let returns = rounded_type(ty, constant_places.map_or(ty.scale(), |places| places.clamp(0, 38) as u8));
-    Ok(call.exacts(returns, move |row| {
+    // Floats hold such small numbers, and tell a half from what is near it. The result has room for a carry.
+    let unit = constant_places
+        .filter(|places| (0..ty.scale().into()).contains(places))
+        .map(|places| power_of_ten(ty.scale() - places as u8) as f64);
+    let shortcut = move |args: &[_]| {
+        let (unit, values) = (unit?, ints_below(&args[0], 1 << 50)?);
+        Some(map(values.ints(), move |value| whole_part(float(value as f64 / unit))).into())
+    };
+    Ok(call.in_either_width().shortcut(shortcut).exacts(returns, move |row| {
         let places = row.int_or(1, 0).clamp(-100, ty.scale().into());
         Ok(match u8::try_from(i64::from(ty.scale()) - places) {
             Ok(dropped @ ..=38) => multiply(

@@ -2,7 +2,7 @@
 
 use columnar::SqlType::{BigInt, Integer, Varchar};
 use columnar::arrow_io::{hex, unhex};
-use columnar::{Result, SqlType, bail, error, trim_blanks};
+use columnar::{Result, SqlType, Vector, bail, error, trim_blanks};
 
 use super::Bound;
 use crate::function::{Call, Row};
@@ -26,14 +26,14 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
             call.takes(&[BYTES])?.ints(Integer, |row| Ok(row.text(0).len() as i64 / 2))
         }
         "len" | "length" | "char_length" | "character_length" | "textlen" => {
-            call.takes(&[TEXT])?.never_fails().kernel(Integer, |args, _| {
+            let shortcut = |args: &[Vector]| {
                 let texts = args[0].flat();
-                let lengths: Vec<_> = match texts.strings() {
-                    ascii if ascii.is_known_ascii() => ascii.lengths().map(|length| length as i64).collect(),
-                    any => any.iter().map(characters).collect(),
-                };
-                Ok(columnar::Array::from(lengths).with_nulls(texts.nulls))
-            })
+                texts
+                    .strings()
+                    .is_known_ascii()
+                    .then(|| Vec::from_iter(texts.strings().lengths().map(|length| length as i64)).into())
+            };
+            call.takes(&[TEXT])?.never_fails().shortcut(shortcut).ints(Integer, |row| Ok(characters(row.text(0))))
         }
         "octet_length" => call.takes(&[TEXT])?.never_fails().ints(Integer, |row| Ok(row.text(0).len() as i64)),
         "concat" | "||" => {
@@ -114,11 +114,15 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
             .unwrap_or("")),
         }),
         "replace" => call.takes(&[TEXT; 3])?.texts(TEXT, |row, out| {
-            let mut done = 0;
-            for (at, old) in row.text(0).match_indices(row.text(1)).take_while(|(_, old)| !old.is_empty()) {
-                out.extend([&row.text(0)[done..at], row.text(2)]);
-                check_size(out.len())?;
-                done = at + old.len();
+            let (text, old, mut done) = (row.text(0), row.text(1), 0);
+            let replace = |at: usize| {
+                out.extend([&text[std::mem::replace(&mut done, at + old.len())..at], row.text(2)]);
+                check_size(out.len())
+            };
+            match old.as_bytes() {
+                [] => {}
+                &[byte] => memchr::memchr_iter(byte, text.as_bytes()).try_for_each(replace)?,
+                old => memchr::memmem::find_iter(text.as_bytes(), old).try_for_each(replace)?,
             }
             out.push_str(&row.text(0)[done..]);
             Ok(())
@@ -132,7 +136,11 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         }),
         "upper" | "lower" => {
             let upper = &*name == "upper";
-            call.takes(&[TEXT])?.never_fails().texts(same_size, move |row, out| {
+            let shortcut = move |args: &[Vector]| {
+                let texts = args[0].flat();
+                texts.strings().is_known_ascii().then(|| texts.strings().with_ascii_case(upper).into())
+            };
+            call.takes(&[TEXT])?.never_fails().shortcut(shortcut).texts(same_size, move |row, out| {
                 if row.text(0).is_ascii() {
                     out.push_str(row.text(0));
                     if upper { out.make_ascii_uppercase() } else { out.make_ascii_lowercase() }

@@ -1,0 +1,143 @@
+"""Functions that take a shortcut through whole vectors give what exact arithmetic gives, row by row."""
+
+import decimal
+import math
+from datetime import date, datetime, timedelta
+from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal
+
+import numpy as np
+import pyarrow as pa
+import pytest
+
+import slicehouse
+from support.checks import rows
+
+COUNT = 3000
+
+
+@pytest.fixture(autouse=True)
+def enough_digits():
+    with decimal.localcontext(prec=80):
+        yield
+
+
+def store(con, **columns):
+    """Every eleventh value is NULL. Gives the rows."""
+    names = {name: kind for name, (kind, _) in columns.items()}
+    values = [
+        [None if (n + place) % 11 == 0 else value for n, value in enumerate(values)]
+        for place, (_, values) in enumerate(columns.values())
+    ]
+    con.register("incoming", pa.table({"n": range(len(values[0])), **dict(zip(names, values, strict=True))}))
+    con.sql(f"create table t (n int, {', '.join(f'{name} {kind}' for name, kind in names.items())})")
+    con.sql("insert into t select * from incoming")
+    return list(zip(*values, strict=True))
+
+
+def check(con, stored, expression, compute):
+    want = [None if None in row else compute(*row) for row in stored]
+    assert [value for (value,) in rows(con, f"select {expression} from t order by n")] == want, expression
+
+
+def decimals(seed, limit, scale):
+    """Of both signs, with exact halves and their neighbours."""
+    unscaled = np.random.default_rng(seed).integers(-limit, limit, COUNT).tolist()
+    for n in range(0, COUNT, 2):
+        unit = 10 ** (n // 2 % max(scale, 1) + 1)
+        unscaled[n] = unscaled[n] // unit * unit + unit // 2 + n % 3 - 1
+    return [Decimal(value or 1).scaleb(-scale) for value in unscaled]
+
+
+def to_places(value, places, rounding):
+    return value.quantize(Decimal(1).scaleb(-places), rounding)
+
+
+@pytest.mark.parametrize("limit", [10**5, 2**49, 2**53, 9 * 10**17])
+def test_rounding_decimals(con, limit):
+    stored = store(con, a=("decimal(18,4)", decimals(1, limit, 4)))
+    for places in range(-2, 6):
+        check(con, stored, f"round(a, {places})", lambda a, p=places: to_places(a, p, ROUND_HALF_UP))
+        check(con, stored, f"trunc(a, {places})", lambda a, p=places: to_places(a, p, ROUND_DOWN))
+    check(con, stored, "floor(a)", lambda a: to_places(a, 0, ROUND_FLOOR))
+    check(con, stored, "ceil(a)", lambda a: to_places(a, 0, ROUND_CEILING))
+    check(con, stored, "a::float8", float)
+
+
+@pytest.mark.parametrize("limit", [10**5, 2**30, 2**45, 9 * 10**17])
+def test_dividing_decimals(con, limit):
+    stored = store(con, a=("decimal(18,2)", decimals(2, limit, 2)), b=("decimal(5,1)", decimals(3, 9000, 1)))
+    scale = con.sql("select a / b from t").to_arrow().schema[0].type.scale
+    check(con, stored, "a / b", lambda a, b: to_places(a / b, scale, ROUND_DOWN))
+    check(con, stored, "a % b", lambda a, b: a % b)
+
+
+@pytest.mark.parametrize("limit", [1000, 2**52 - 1, 2**62])
+def test_dividing_integers(con, limit):
+    random = np.random.default_rng(4)
+    divisors = [value or 3 for value in random.integers(-900, 900, COUNT).tolist()]
+    # Multiples of the divisor and their neighbours, where a quotient of floats is nearest to being wrong.
+    near = random.integers(-limit + 1000, limit - 999, COUNT).tolist()
+    dividends = [a // b * b + n % 3 - 1 for n, (a, b) in enumerate(zip(near, divisors, strict=True))]
+    stored = store(con, a=("bigint", dividends), b=("bigint", divisors))
+    check(con, stored, "a / b", lambda a, b: int(Decimal(a) / b))
+    check(con, stored, "a % b", lambda a, b: int(Decimal(a) % b))
+    with pytest.raises(slicehouse.DataError, match="zero"):
+        con.sql("select a / (n - 2001) from t")
+
+
+@pytest.mark.parametrize("limit", [1e3, 2e9, 1e18])
+def test_floats(con, limit):
+    values = np.random.default_rng(5).uniform(-limit, limit, COUNT)
+    values[::3] = np.floor(values[::3]) + 0.5
+    stored = store(con, f=("float8", values.tolist()))
+    check(con, stored, "f::bigint", lambda f: int(to_places(Decimal(f), 0, ROUND_HALF_UP)))
+    check(con, stored, "floor(f)", math.floor)
+    check(con, stored, "sqrt(abs(f))", lambda f: math.sqrt(abs(f)))
+    check(con, stored, "trunc(f, 2)", lambda f: float(math.trunc(f * 100)) / 100)
+    for failing in ("sqrt(f)", "ln(f)", "exp(f)", "(f * 1e7)::int"):
+        with pytest.raises(slicehouse.DataError):
+            con.sql(f"select {failing} from t")
+
+
+def test_moving_dates(con):
+    days = np.random.default_rng(6).integers(-100_000, 100_000, COUNT).tolist()
+    stored = store(con, d=("date", [date(1970, 1, 1) + timedelta(n) for n in days]))
+    check(con, stored, "d + 400", lambda d: d + timedelta(400))
+    check(con, stored, "d - 1", lambda d: d - timedelta(1))
+    check(con, stored, "datediff(day, d, '2020-02-29')", lambda d: (date(2020, 2, 29) - d).days)
+    with pytest.raises(slicehouse.DataError, match="out of range"):
+        con.sql("select d + 2000000000 from t")
+
+
+def test_moving_timestamps(con):
+    micros = np.random.default_rng(7).integers(-(10**15), 10**15, COUNT).tolist()
+    stored = store(con, s=("timestamp", [datetime(1970, 1, 1) + timedelta(microseconds=n) for n in micros]))
+    check(con, stored, "s - interval '36 hours'", lambda s: s - timedelta(hours=36))
+    check(con, stored, "dateadd(minute, -90, s)", lambda s: s - timedelta(minutes=90))
+    check(con, stored, "dateadd(week, 2, s)", lambda s: s + timedelta(14))
+    end = datetime(1980, 5, 6, 7)
+    check(
+        con,
+        stored,
+        f"datediff(hour, s, '{end:%F %H}:30:00')",
+        lambda s: (end - s.replace(minute=0, second=0, microsecond=0)) // timedelta(hours=1),
+    )
+    check(con, stored, f"datediff(day, s, '{end}')", lambda s: (end.date() - s.date()).days)
+    with pytest.raises(slicehouse.DataError, match="out of range"):
+        con.sql("select dateadd(day, 2000000000, s) from t")
+
+
+@pytest.mark.parametrize("letters", ["abzABZ@[`{", "abABéÉ"])
+def test_letter_case(con, letters):
+    random = np.random.default_rng(8)
+    texts = ["".join(random.choice(list(letters), length)) for length in random.integers(0, 70, COUNT)]
+    stored = store(con, s=("varchar(200)", texts))
+    check(con, stored, "upper(s)", str.upper)
+    check(con, stored, "lower(s)", str.lower)
+    check(con, stored, "upper(substring(s, 3, 13))", lambda s: s[2:15].upper())
+    check(con, stored, "length(s)", len)
+    check(con, stored, "s ilike '%aBb%'", lambda s: "abb" in s.lower())
+    check(con, stored, "s ilike 'A%b'", lambda s: len(s) > 1 and s[0] in "aA" and s[-1] in "bB")
+    check(con, stored, "s ilike left(s, 2) || '%B'", lambda s: len(s) > 2 and s[-1] in "bB")
+    for old in ("a", "aa", "Ab", letters[-1]):
+        check(con, stored, f"replace(s, '{old}', '<>')", lambda s, old=old: s.replace(old, "<>"))
