@@ -65,6 +65,9 @@ def _run(engine: str, query: Query, answer_file: Path | None) -> float:
     except Exception as error:
         raise QueryError(describe(error)) from None
     if answer_file:
+        # Each batch of views would be written with all the text that it shares with the others.
+        fields = (f.with_type(pa.large_string()) if f.type == pa.string_view() else f for f in answer.schema)
+        answer = answer.cast(pa.schema(fields))
         with pa.ipc.new_stream(str(answer_file), answer.schema) as writer:
             writer.write_table(answer)
     return seconds
