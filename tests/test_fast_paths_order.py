@@ -1,7 +1,8 @@
-"""Sorts and windows of more rows than one pile holds."""
+"""Sorts and windows of more rows than one pile holds, and the first rows of a large file."""
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 from support.twins import open_twins, with_nulls
@@ -31,6 +32,13 @@ def twins():
         yield twins
 
 
+@pytest.fixture(scope="module")
+def wide_file(twins, tmp_path_factory):
+    file = tmp_path_factory.mktemp("wide") / "t.parquet"
+    pq.write_table(twins.con.sql("select * from t").to_arrow(), file, row_group_size=40_000)
+    return file
+
+
 @pytest.mark.parametrize("direction", ["nulls last", "nulls first", "desc nulls first", "desc nulls last"])
 @pytest.mark.parametrize("key", ["wide", "skewed", "one", "ratio", "page", "word"])
 def test_order_by(twins, key, direction):
@@ -45,4 +53,17 @@ def test_windows(twins, keys):
                    sum(amount) over ({order} rows unbounded preceding)::bigint,
                    rank() over (partition by {keys} order by amount)
             from t"""
+    )
+
+
+@pytest.mark.parametrize("direction", ["nulls last", "nulls first", "desc nulls last"])
+@pytest.mark.parametrize("keys", ["wide", "page", "amount", "skewed"])
+def test_first_rows_of_a_wide_file(twins, wide_file, keys, direction):
+    query = f"select * from '{wide_file}' where n % 3 > 0 order by {keys} {direction}, n limit 7 offset 2"
+    twins.check(query, ordered=True)
+
+
+def test_text_that_seldom_repeats(twins):
+    twins.check(
+        "select n from t order by page || (n % 2)::varchar desc nulls last, n limit 270000", ordered=True
     )

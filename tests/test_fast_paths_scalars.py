@@ -2,8 +2,10 @@
 
 import decimal
 import math
-from datetime import date, datetime, timedelta
+import re
+from datetime import UTC, date, datetime, timedelta
 from decimal import ROUND_CEILING, ROUND_DOWN, ROUND_FLOOR, ROUND_HALF_UP, Decimal
+from zoneinfo import ZoneInfo
 
 import numpy as np
 import pyarrow as pa
@@ -141,3 +143,84 @@ def test_letter_case(con, letters):
     check(con, stored, "s ilike left(s, 2) || '%B'", lambda s: len(s) > 2 and s[-1] in "bB")
     for old in ("a", "aa", "Ab", letters[-1]):
         check(con, stored, f"replace(s, '{old}', '<>')", lambda s, old=old: s.replace(old, "<>"))
+
+
+def same_one_by_one(con, expression):
+    """Compares with the expression of some rows' constants, which take no shortcut."""
+    found = rows(con, f"select {expression.format('s')}, s::varchar from t where s is not null order by n")
+    for first in range(0, len(found), 2900):
+        want, moments = zip(*found[first : first + 2900 : 29], strict=True)
+        calls = (expression.format(f"'{moment}'::timestamp") for moment in moments)
+        assert rows(con, f"select {', '.join(calls)}") == [want], expression
+
+
+@pytest.mark.parametrize("start", [datetime(1969, 12, 27), datetime(2024, 2, 26), datetime(2024, 10, 26)])
+@pytest.mark.parametrize("in_order", [True, False])
+def test_timestamps_of_few_days(con, start, in_order):
+    micros = np.random.default_rng(9).integers(0, 16 * 86_400_000_000, 20_000)
+    micros = (np.sort(micros) if in_order else micros).tolist()
+    stored = store(con, s=("timestamp", [start + timedelta(microseconds=n) for n in micros]))
+    check(con, stored, "date_trunc('hour', s)", lambda s: s.replace(minute=0, second=0, microsecond=0))
+    check(con, stored, "date_trunc('minute', s)", lambda s: s.replace(second=0, microsecond=0))
+    check(con, stored, "to_char(s, 'YYYY-MM-DD HH24')", lambda s: f"{s:%F %H}")
+    check(con, stored, "to_char(s, 'Dy AM')", lambda s: f"{s:%a %p}")
+    check(con, stored, "s::date::varchar", lambda s: f"{s:%F}")
+    check(con, stored, "date_part(hour, s)", lambda s: s.hour)
+    check(con, stored, "extract(epoch from s)", lambda s: (s - datetime(1970, 1, 1)) // timedelta(seconds=1))
+    zone = ZoneInfo("America/New_York")
+    check(
+        con,
+        stored,
+        "convert_timezone('America/New_York', s)",
+        lambda s: s.replace(tzinfo=UTC).astimezone(zone).replace(tzinfo=None),
+    )
+    for expression in [
+        "convert_timezone('America/New_York', 'America/Chicago', {})",
+        "timezone('Europe/Berlin', {})",
+        "add_months({}, 1)",
+        "dateadd(year, 1, {})",
+        "{} - interval '1 month 2 hours'",
+        "date_trunc('week', {})",
+        "last_day({})",
+    ]:
+        same_one_by_one(con, expression)
+
+
+def test_floats_as_text(con):
+    random = np.random.default_rng(10)
+    values = [*random.normal(size=COUNT) * 10.0 ** random.integers(-8, 20, COUNT), 0.0, 1e15, 1e14, 100, 1e-4]
+    values += [round(value, 2) for value in values] + [999999999999999.9, 0.00009999999999999999, 5e-324]
+    check(con, store(con, f=("float8", [float(value) for value in values])), "f::varchar", "{:.15g}".format)
+
+
+@pytest.mark.parametrize("needle", ["a", "ab", "éa", "aa", ""])
+def test_searching_text(con, needle):
+    random = np.random.default_rng(11)
+    texts = ["".join(random.choice(list("aabé"), length)) for length in random.integers(0, 90, 300)]
+    stored = store(con, s=("varchar(200)", texts))
+    for sought in (f"'{needle}'", f"left('{needle}' || s, {len(needle)})"):
+        check(con, stored, f"strpos(s, {sought})", lambda s: s.find(needle) + 1)
+        check(con, stored, f"octetindex({sought}, s)", lambda s: s.encode().find(needle.encode()) + 1)
+        check(con, stored, f"split_part(s, {sought}, 2)", lambda s: [*s.split(needle or "!"), ""][1])
+
+
+REGEXES = [
+    *("a+b", "[ab]+[.]c", "^ab", "c$", "^(ab|b)*c?$", "a|ab|abc", "(a|b)*?c", "b*", "^$", "a.{3}b", "é|a$"),
+    *("[^a]{4}$", "(^a|c)b", "a(b$|c)", r"\w{5}", r"\bab", r"(a)\1b", "a(?=b)", "(a|b).{9}c", "a++b", "zz"),
+]
+
+
+@pytest.mark.parametrize("letters", ["aaabbbc. ", "aaaaabbbbbcccc.. é"])
+def test_regular_expressions(con, letters):
+    random = np.random.default_rng(12)
+    lengths = random.choice([0, 1, 7, 12, 13, 15, 16, 17, 31, 32, 33, 60, 239, 240, 241], 6000)
+    texts = ["".join(random.choice(list(letters), length)) for length in lengths]
+    texts += ["." * length + "ab.c" for length in range(300)]
+    stored = store(con, s=("varchar(999)", texts))
+    for pattern in REGEXES:
+        search, written = re.compile(pattern).search, pattern.replace("\\", "\\\\")
+        check(con, stored, f"s ~ '{written}'", lambda s, search=search: bool(search(s)))
+        check(con, stored, f"regexp_substr(s, '{written}')", lambda s, search=search: (search(s) or [""])[0])
+    for like in ["%a_c%", "_b%", "%c_", "%_%", "%.%_.%"]:
+        matches = re.compile(re.escape(like).replace("%", ".*").replace("_", ".")).fullmatch
+        check(con, stored, f"s like '{like}'", lambda s, matches=matches: bool(matches(s)))

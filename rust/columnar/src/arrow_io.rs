@@ -1,6 +1,5 @@
 //! Conversions between our arrays and Arrow's.
 
-use std::fmt::Write;
 use std::sync::Arc;
 
 use arrow::array::{
@@ -86,10 +85,8 @@ pub fn sql_type(data_type: &DataType) -> Result<SqlType> {
 }
 
 pub fn hex(bytes: &[u8]) -> String {
-    bytes.iter().fold(String::with_capacity(bytes.len() * 2), |mut digits, byte| {
-        write!(digits, "{byte:02x}").expect("a string takes any text");
-        digits
-    })
+    let digits = |byte: &u8| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]);
+    String::from_utf8(Vec::from_iter(bytes.iter().map(digits)).into_flattened()).expect("digits are ASCII")
 }
 
 /// The bytes that hex digits spell; an odd first digit stands alone.

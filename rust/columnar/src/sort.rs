@@ -8,7 +8,7 @@ use arrow::buffer::ScalarBuffer;
 use serde::{Deserialize, Serialize};
 
 use crate::bitpack::width_of;
-use crate::select::{map, min_max};
+use crate::select::{gather, map, min_max};
 use crate::task::{Task, checkpoint};
 use crate::{Array, Interner, Layout, Result, Strings, Values, Vector, Workers, float_order};
 
@@ -163,32 +163,49 @@ fn break_ties(mut ties: Vec<&mut [u32]>, strings: &Strings, workers: Workers) ->
     workers.for_rows(strings.len()).map(ties.chunks_mut(share), |ties| ties.iter_mut().try_for_each(by_text)).map(drop)
 }
 
-/// The place of each string among the distinct strings.
+/// Numbers that order as the strings do. Strings that repeat are sorted only once.
 fn ranks(strings: &Strings, workers: Workers) -> Result<Vec<i64>> {
-    let mut interner = Interner::default();
-    let mut ids = Vec::with_capacity(strings.len());
-    for start in (0..strings.len()).step_by(1 << 16) {
+    let (mut interner, mut ids) = (Interner::default(), Vec::new());
+    let step = (strings.len() / 8).clamp(1 << 10, STRETCH_ROWS);
+    for start in (0..strings.len()).step_by(step) {
         checkpoint()?;
-        ids.extend(interner.insert(&strings.slice(start, (strings.len() - start).min(1 << 16))));
+        ids.extend(interner.insert(&strings.slice(start, (strings.len() - start).min(step))));
+        if start == 0 && interner.len() * 100 > ids.len() * 99 {
+            return ranks_by_sorting(strings, workers);
+        }
     }
-    let distinct = interner.finish();
+    Ok(gather(&ranks_by_sorting(&interner.finish(), workers)?, &ids))
+}
+
+fn ranks_by_sorting(strings: &Strings, workers: Workers) -> Result<Vec<i64>> {
     // Sixteen bytes after those that all have in common decide between most strings.
-    let (first, bytes) = (distinct.iter().next().unwrap_or_default().as_bytes(), || distinct.iter().map(str::as_bytes));
+    let (first, bytes) = (strings.iter().next().unwrap_or_default().as_bytes(), || strings.iter().map(str::as_bytes));
     let common =
         bytes().fold(first.len(), |common, text| text.iter().zip(&first[..common]).take_while(|(a, b)| a == b).count());
-    let heads = workers.for_rows(distinct.len()).map([common, common + 8], |start| {
-        let head = |text: &[u8]| {
-            text.iter().skip(start).chain(&[0; 8]).take(8).fold(0, |head, &byte| head << 8 | i64::from(byte)) ^ i64::MIN
-        };
-        Ok((Array::from(bytes().map(head).collect::<Vec<_>>()), Direction::default()))
+    let heads = workers.for_rows(strings.len()).map([common, common + 8], |start| {
+        let heads: Vec<_> = bytes().map(|text| head(text.get(start..).unwrap_or_default())).collect();
+        Ok((Array::from(heads), Direction::default()))
     })?;
-    let mut order = sorted_rows(&heads, distinct.len(), workers)?;
-    let head = |id: u32| [0, 1].map(|word| heads[word].0.ints()[id as usize]);
-    let ties: Vec<_> = order.chunk_by_mut(|&a, &b| head(a) == head(b)).filter(|tied| tied.len() > 1).collect();
-    break_ties(ties, &distinct, workers)?;
-    let mut rank_of = vec![0; order.len()];
-    order.iter().zip(0..).for_each(|(&id, rank)| rank_of[id as usize] = rank);
-    Ok(crate::select::gather(&rank_of, &ids))
+    let mut order = sorted_rows(&heads, strings.len(), workers)?;
+    let [high, low] = [0, 1].map(|word| heads[word].0.ints());
+    let heads_tie = |a: u32, b: u32| high[a as usize] == high[b as usize] && low[a as usize] == low[b as usize];
+    let ties: Vec<_> = order.chunk_by_mut(|&a, &b| heads_tie(a, b)).filter(|tied| tied.len() > 1).collect();
+    let has_ties = !ties.is_empty();
+    break_ties(ties, strings, workers)?;
+    let mut ranks = vec![0; order.len()];
+    let are_equal =
+        |&a: &u32, &b: &u32| has_ties && heads_tie(a, b) && strings.get(a as usize) == strings.get(b as usize);
+    for (equal, rank) in order.chunk_by(are_equal).zip(0..) {
+        equal.iter().for_each(|&row| ranks[row as usize] = rank);
+    }
+    Ok(ranks)
+}
+
+/// A number that orders as the first eight bytes do.
+#[inline]
+pub fn head(text: &[u8]) -> i64 {
+    let short = || (0..8).fold(0, |head, at| head << 8 | i64::from(text.get(at).copied().unwrap_or(0)));
+    text.first_chunk().map_or_else(short, |&head| i64::from_be_bytes(head)) ^ i64::MIN
 }
 
 /// Values that sort as the key does. Coded text is ranked by entry, not by row.

@@ -43,6 +43,11 @@ pub trait Table: Debug + Send + Sync {
         Ok(None)
     }
 
+    /// Whether a few of its columns are much cheaper to read than all, and reading them again logs nothing twice.
+    fn may_read_twice(&self) -> bool {
+        false
+    }
+
     fn partitions(&self) -> Option<Partitions> {
         None
     }

@@ -93,6 +93,11 @@ impl Workers {
         if rows < 1 << 15 { Self::ONE } else { self }
     }
 
+    /// For each of so many jobs that run at once. Where they keep all threads busy, each works alone.
+    pub fn shared_by(self, jobs: usize) -> Self {
+        if jobs >= self.threads { Self::ONE } else { self }
+    }
+
     fn pool(self) -> Arc<ThreadPool> {
         static POOLS: PerProcess<Mutex<HashMap<usize, Arc<ThreadPool>>>> = PerProcess::new(Mutex::default);
         let start = || {

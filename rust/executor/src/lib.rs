@@ -19,6 +19,7 @@ mod scan;
 mod sort;
 mod spill;
 mod steps;
+mod top;
 mod window;
 
 pub use context::{Executor, Limits};

@@ -1,7 +1,7 @@
 //! One number for each value of a sort key. A greater number sorts later; of equal numbers nothing is known.
 
 use columnar::select::{gather, map};
-use columnar::sort::Direction;
+use columnar::sort::{Direction, head};
 use columnar::{Values, Vector, float_order};
 
 #[derive(Clone)]
@@ -28,8 +28,7 @@ impl Places {
         let Some(rest) = text.strip_prefix(self.prefix.as_slice()) else {
             return if text < self.prefix.as_slice() { i64::MIN } else { i64::MAX };
         };
-        let short = || (0..8).fold(0, |head, at| head << 8 | i64::from(rest.get(at).copied().unwrap_or(0)));
-        rest.first_chunk().map_or_else(short, |&head| i64::from_be_bytes(head)) ^ i64::MIN
+        head(rest)
     }
 
     pub fn of(&self, key: &Vector) -> Vec<i64> {

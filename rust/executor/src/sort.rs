@@ -1,27 +1,23 @@
-//! ORDER BY, whole or for the first rows only.
-
-use std::sync::Arc;
+//! ORDER BY.
 
 use arrow::buffer::ScalarBuffer;
 use columnar::sort::{Direction, sortable, sorted_rows};
-use columnar::source::{Consumer, Origin, Source, consume_batch};
+use columnar::source::{Consumer, Source, consume_batch};
 use columnar::{Batch, Dictionary, Result, Vector, Workers};
-use expr::{Column, Comparison, Evaluator, Expr};
-use plan::{Node, Plan, SortKey};
+use expr::{Column, Expr};
+use plan::{Plan, SortKey};
 
 use crate::Executor;
 use crate::collect::{Kept, Overflow, concat};
 use crate::memory::Reservation;
 use crate::open::picked;
 use crate::piles::{PILES, Piles, Rule};
-use crate::pipeline::{Pipeline, Sink};
-use crate::scan::TopBound;
+use crate::pipeline::Pipeline;
 use crate::spill::{Ranges, Runs};
 use crate::steps::columns_for;
 
 /// For more rows than this, keeping the best so far costs more than sorting everything.
 const TOP_LIMIT: usize = 1 << 18;
-const EAGER_TOP_LIMIT: usize = 256;
 
 /// The rows of a batch in the order of its first columns.
 pub(crate) fn order_of(batch: &Batch, directions: &[Direction], workers: Workers) -> Result<Vec<u32>> {
@@ -86,18 +82,6 @@ pub(crate) fn with_operands(exprs: &mut Vec<Expr>, others: impl IntoIterator<Ite
     others.into_iter().map(position).collect()
 }
 
-/// The scanned column that an expression is, if only filters, renames and joins' probes lie between.
-fn scanned_column(plan: &Plan, key: &Expr) -> Option<Expr> {
-    let column = key.padded().as_column()?;
-    match &plan.node {
-        Node::Scan(_) => plan.columns().contains(column).then(|| key.clone()),
-        Node::Filter(_) => scanned_column(&plan.inputs[0], key),
-        Node::Project(definitions) => scanned_column(&plan.inputs[0], &key.clone().substitute(definitions)),
-        Node::Join(join) if join.kind.streams_left() => scanned_column(&plan.inputs[0], key),
-        _ => None,
-    }
-}
-
 impl Executor<'_> {
     /// Sorts a pipeline's rows by its first columns. Of the first `grouped` of those, only equal values need be together.
     pub(crate) fn sorted(
@@ -145,27 +129,11 @@ impl Executor<'_> {
         let directions: Vec<_> = keys.iter().map(|key| key.direction).collect();
         let rows = match limit.filter(|limit| (1..=TOP_LIMIT).contains(limit)) {
             None => self.computed(input, &exprs)?,
-            Some(limit) => {
-                let scanned = scanned_column(input, &exprs[0])
-                    .map(|key| (key, Arc::new(TopBound::new(directions[0].descending))));
-                self.top_bounds
-                    .lock()
-                    .extend(scanned.iter().map(|(key, bound)| (key.columns().remove(0), bound.clone())));
-                let new_top = || {
-                    Ok(Top {
-                        columns: &columns,
-                        directions: &directions,
-                        limit,
-                        held: Vec::new(),
-                        rows: 0,
-                        entry: None,
-                        scanned: scanned.as_ref(),
-                    })
-                };
-                let candidates: Vec<_> =
-                    self.run(self.computed(input, &exprs)?, new_top)?.into_iter().flat_map(|top| top.held).collect();
-                Pipeline::of_batches(&candidates, columns.len(), self.workers.threads())
-            }
+            Some(limit) => Pipeline::of_batches(
+                &self.top(input, &exprs, &directions, limit)?,
+                columns.len(),
+                self.workers.threads(),
+            ),
         };
         let sorted = match self.sorted(rows, &columns, &directions, None)? {
             Sorted::InMemory(all, held) => {
@@ -176,55 +144,5 @@ impl Executor<'_> {
             Sorted::OnDisk(ranges) => Pipeline::of_source(ranges, columns.len()),
         };
         picked(sorted, &columns, &outputs.into_iter().map(|position| columns[position].clone()).collect::<Vec<_>>())
-    }
-}
-
-/// One thread's candidates for the first rows.
-struct Top<'a> {
-    columns: &'a [Column],
-    directions: &'a [Direction],
-    limit: usize,
-    held: Vec<Batch>,
-    rows: usize,
-    /// What a row's first key must satisfy to have a chance.
-    entry: Option<Evaluator>,
-    scanned: Option<&'a (Expr, Arc<TopBound>)>,
-}
-
-impl Top<'_> {
-    /// The condition for `key` to sort no later than `last`; with one key, a tie has no chance either.
-    fn entry_condition(&self, key: Expr, last: &columnar::Value) -> Expr {
-        let (Direction { descending, nulls_first }, ties_count) = (self.directions[0], self.directions.len() > 1);
-        if last.is_null() {
-            return if nulls_first { key.is_null() } else { Expr::boolean(true) };
-        }
-        let comparison = if ties_count { Comparison::LtEq } else { Comparison::Lt };
-        let ahead = key
-            .clone()
-            .compare(if descending { comparison.flipped() } else { comparison }, Expr::literal(last.clone(), key.ty));
-        if nulls_first { Expr::any([ahead, key.is_null()]) } else { ahead }
-    }
-}
-
-impl Sink for Top<'_> {
-    fn push(&mut self, mut batch: Batch, _: Origin) -> Result<bool> {
-        if let Some(entry) = &mut self.entry {
-            batch = batch.take(&entry.select(&batch)?);
-        }
-        self.rows += batch.rows;
-        self.held.extend((batch.rows > 0).then(|| batch.owned()));
-        // A few rows are cheap to sort often, and each block that the bound then rules out is one not decoded.
-        if self.rows >= self.limit + if self.limit <= EAGER_TOP_LIMIT { self.limit / 8 + 1 } else { self.limit } {
-            let all = concat(std::mem::take(&mut self.held), self.columns, Workers::ONE)?;
-            let best = all.take(&order_of(&all, self.directions, Workers::ONE)?[..self.limit]).owned();
-            let last = best.columns[0].flat().value(self.limit - 1);
-            self.entry = Some(Evaluator::new(&self.entry_condition(self.columns[0].expr(), &last), self.columns)?);
-            if let Some((key, bound)) = self.scanned {
-                let entry = self.entry_condition(key.clone(), &last);
-                bound.tighten(entry, &last);
-            }
-            (self.held, self.rows) = (vec![best], self.limit);
-        }
-        Ok(true)
     }
 }

@@ -247,7 +247,11 @@ fn temporal(mut call: Call, operator: Operator) -> Result<Expr> {
             .takes(&[moment, b])?
             .shortcut(move |args| {
                 let (months, micros) = interval_parts(constant_exact(&args[1])? * i128::from(sign));
-                (months == 0).then(|| calendar::shifted(&args[0], micros, MICROS_PER_DAY))?
+                let moments = match months {
+                    0 => args[0].flat(),
+                    _ => calendar::moved_by_day(&args[0].flat(), |moment| calendar::add_months(moment, months.into()))?,
+                };
+                calendar::shifted(&Vector::Flat(moments), micros, MICROS_PER_DAY)
             })
             .ints(moment, move |row| {
                 let (months, micros) = interval_parts(row.exact(1) * i128::from(sign));

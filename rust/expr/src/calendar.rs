@@ -1,8 +1,10 @@
 //! The proleptic Gregorian calendar, on days and microseconds since 1970.
 
 use columnar::arrow_io::interval;
-use columnar::select::{map, min_max};
+use columnar::select::{gather, map, map_pairs, min_max, offsets, positions};
 use columnar::{Array, Result, Vector, error};
+
+use crate::function::whole_part;
 
 pub const MICROS_PER_SECOND: i64 = 1_000_000;
 pub const MICROS_PER_MINUTE: i64 = 60 * MICROS_PER_SECOND;
@@ -137,6 +139,50 @@ pub(crate) fn shifted(moments: &Vector, by: i128, day: i64) -> Option<Array> {
     let (least, greatest) = min_max(moments.ints());
     let stays = |moment: i64| moment.checked_add(by).is_some_and(|moved| DAYS.contains(&moved.div_euclid(day)));
     (stays(least) && stays(greatest)).then(|| map(moments.ints(), move |moment| moment + by).into())
+}
+
+/// How many whole `length`s each timestamp is after `origin`.
+pub(crate) fn quotients(timestamps: &[i64], origin: i64, length: i64) -> Vec<i64> {
+    let (least, greatest) = min_max(timestamps);
+    if least.unsigned_abs().max(greatest.unsigned_abs()) >> 50 >= length.unsigned_abs().min(1 << 12) {
+        return map(timestamps, |timestamp| timestamp.wrapping_sub(origin).div_euclid(length));
+    }
+    // Floats divide in vector lanes. A quotient this small is off by at most one, which the remainder shows.
+    let inverse = 1.0 / length as f64;
+    map(timestamps, move |timestamp| {
+        let near = whole_part(((timestamp - origin) as f64 * inverse).floor());
+        let rest = timestamp - origin - near * length;
+        near + i64::from(rest >= length) - i64::from(rest < 0)
+    })
+}
+
+/// A function of each timestamp's day. Most blocks span few days, and it is then worked out once for each.
+pub(crate) fn by_day(timestamps: &[i64], of_day: impl Fn(i64) -> i64) -> Vec<i64> {
+    let days = quotients(timestamps, 0, MICROS_PER_DAY);
+    let (first, last) = min_max(&days);
+    if last.abs_diff(first) >= days.len() as u64 {
+        return days.into_iter().map(of_day).collect();
+    }
+    gather(&Vec::from_iter((first..=last).map(of_day)), &offsets(&days, first, u32::MAX))
+}
+
+/// A function that moves most days as a whole, as a change of month or of zone does. `None` if it fails on any.
+pub(crate) fn moved_by_day(timestamps: &Array, moved: impl Fn(i64) -> Result<i64>) -> Option<Array> {
+    const UNEVEN: i64 = i64::MIN;
+    let (valid, shift) = (timestamps.without_nulls(), |timestamp: i64| moved(timestamp).ok()?.checked_sub(timestamp));
+    let of_day = |day: i64| {
+        let start = day.checked_mul(MICROS_PER_DAY)?;
+        shift(start).filter(|&first| start.checked_add(MICROS_PER_DAY - 1).and_then(shift) == Some(first))
+    };
+    let (least, greatest) = min_max(valid.ints());
+    let is_dense = greatest.abs_diff(least) / (MICROS_PER_DAY as u64) < valid.len() as u64 / 2;
+    let shifts = is_dense.then(|| by_day(valid.ints(), |day| of_day(day).unwrap_or(UNEVEN)))?;
+    let mut results = map_pairs(valid.ints(), &shifts, i64::wrapping_add);
+    for row in positions(&shifts, |shift| shift == UNEVEN) {
+        results[row as usize] = moved(valid.ints()[row as usize]).ok()?;
+    }
+    let results = Array::from(results);
+    Some(timestamps.nulls.clone().map_or_else(|| results.clone(), |nulls| results.spread(nulls)))
 }
 
 /// Moves by whole months; `pick_day` chooses the day from the old date and the new month.

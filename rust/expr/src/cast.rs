@@ -157,7 +157,8 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
         _ if from.is_text() && to.is_text() => call.kernel(to, move |args, _| fit_text(&args[0].flat(), to, mode)),
         _ if to.is_text() => {
             let roomy = varchar_for(&call.args[0]);
-            cast(call.never_fails().texts(roomy, move |row, out| format::write_row(row, from, zone, out)), to, mode)?
+            let call = call.never_fails().by_grain((from.layout() == columnar::Layout::Int).then_some(1));
+            cast(call.texts(roomy, move |row, out| format::write_row(row, from, zone, out)), to, mode)?
         }
         _ if from.is_text() => {
             let reader = text::Reader { zone, ..text::Reader::new(to) };

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use columnar::select::{code_range, complement, gather, positions, rows_where};
 use columnar::{Array, Batch, Dictionary, Layout, Result, Strings, Vector, error};
 
+use crate::grain::Grains;
 use crate::{Column, Expr, Op, compare};
 
 /// Holds caches, so each thread needs its own clone.
@@ -76,6 +77,7 @@ struct Operation {
     op: Op,
     args: Vec<Node>,
     layout: Layout,
+    grains: Grains,
 }
 
 /// A dictionary of up to this many entries is mapped whole.
@@ -193,7 +195,8 @@ impl Node {
                     .iter()
                     .map(|arg| Self::compile(arg, columns, per_entry, either_width))
                     .collect::<Result<_>>()?;
-                widened(Self::Operation(Operation { op: op.clone(), args, layout: expr.ty.layout() }))
+                let (op, layout, grains) = (op.clone(), expr.ty.layout(), Grains::default());
+                widened(Self::Operation(Operation { op, args, layout, grains }))
             }
         })
     }
@@ -254,6 +257,7 @@ impl Operation {
         let args = self.operands(rows)?;
         let nulls = || crate::function::any_null(&args, count);
         Ok(Vector::Flat(match &self.op {
+            Op::Call(function) if let Some(coded) = self.grains.evaluate(function, &args) => return Ok(coded),
             Op::Call(function) => (function.kernel)(&args, count)?,
             Op::Compare(comparison) => {
                 let flags = flags(&compare::select(*comparison, &args[0], &args[1]), count);

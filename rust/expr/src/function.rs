@@ -33,6 +33,8 @@ pub struct Function {
     pub(crate) strict: bool,
     /// Whether it takes, and may give, decimals of over 19 digits in 64 bits.
     pub(crate) either_width: bool,
+    /// See [`Call::by_grain`].
+    pub(crate) grain: Option<i64>,
 }
 
 impl Function {
@@ -240,6 +242,7 @@ pub(crate) struct Call {
     may_fail: bool,
     strict: bool,
     either_width: bool,
+    grain: Option<i64>,
     shortcut: Option<Box<Shortcut>>,
 }
 
@@ -254,6 +257,7 @@ impl Call {
             may_fail: true,
             strict: true,
             either_width: false,
+            grain: None,
             shortcut: None,
         }
     }
@@ -277,6 +281,12 @@ impl Call {
     /// A way through a whole batch in vector lanes, which is tried first. It must give a value for each row.
     pub fn shortcut(self, shortcut: impl Fn(&[Vector]) -> Option<Array> + Send + Sync + 'static) -> Self {
         Self { shortcut: Some(Box::new(shortcut)), ..self }
+    }
+
+    /// For a call whose result, where all its arguments but one integer are constant, is the same from each multiple
+    /// of `grain` up to the next.
+    pub fn by_grain(self, grain: impl Into<Option<i64>>) -> Self {
+        Self { grain: grain.into(), ..self }
     }
 
     pub fn never_fails(self) -> Self {
@@ -350,6 +360,7 @@ impl Call {
             may_fail: self.may_fail,
             strict: self.strict,
             either_width: self.either_width,
+            grain: self.grain,
         };
         Expr::new(Op::Call(function), self.args, returns)
     }

@@ -10,6 +10,7 @@ mod display;
 mod evaluate;
 mod expr;
 mod function;
+mod grain;
 pub mod library;
 pub mod nested;
 mod prune;

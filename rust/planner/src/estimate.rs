@@ -181,6 +181,10 @@ impl Estimator {
         let rows = match &plan.node {
             Node::Scan(scan) => stored(scan) * self.selectivity(&scan.filters),
             Node::Values(_, rows) => rows.len() as f64,
+            // Statistics know nothing of the NULLs that an outer join adds.
+            Node::Filter(conditions) if conditions.iter().any(|condition| condition.op == Op::IsNull) => {
+                input() * self.selectivity(conditions).max(UNKNOWN_PATTERN)
+            }
             Node::Filter(conditions) => input() * self.selectivity(conditions),
             Node::Project(_) | Node::Window(_) | Node::Sort(_, None) | Node::Ship => input(),
             Node::Sort(_, Some(count)) | Node::Limit { count: Some(count), .. } => input().min(*count as f64),

@@ -1,8 +1,9 @@
 //! Moves each condition as far down as it keeps its meaning: into a scan, or into the join that brings its columns together.
 //!
-//! On the way, an outer join whose padded rows a condition rejects becomes an inner join, and a mark join whose
-//! mark a condition tests becomes a semi or anti join.
+//! On the way, an outer join whose padded rows a condition rejects becomes an inner join, and one of which it wants
+//! only those rows an anti join. A mark join whose mark a condition tests becomes a semi or anti join.
 
+use columnar::Value;
 use expr::{Column, Expr, Op};
 use plan::{Definition, Join, JoinKind, Node, Plan};
 
@@ -158,6 +159,19 @@ fn join(mut plan: Plan, mut filters: Vec<Expr>) -> Plan {
         }
         other => other,
     };
+    let (padded, is_matched) = (right.columns(), |column: &Column| {
+        on.iter().any(|condition| rejects_nulls(condition, std::slice::from_ref(column)))
+    });
+    if kind == JoinKind::Left
+        && padded.iter().any(|column| filters.contains(&column.expr().is_null()) && is_matched(column))
+    {
+        let (copy, twins) = right.duplicate(&padded);
+        let renamed: Vec<_> = padded.iter().cloned().zip(twins.iter().map(Column::expr)).collect();
+        let nulls: Vec<_> =
+            padded.iter().map(|column| (column.clone(), Expr::literal(Value::Null, column.ty))).collect();
+        return push(left.join(JoinKind::Anti, copy, rewritten(on, &renamed)), rewritten(filters, &nulls))
+            .extend(nulls);
+    }
     if kind == JoinKind::Inner {
         on.extend(take_if(&mut filters, |_| true));
     }

@@ -260,6 +260,11 @@ impl Table for ExternalTable {
         })
     }
 
+    fn may_read_twice(&self) -> bool {
+        let tolerance = &self.description.tolerance;
+        matches!(self.description.format, Format::Parquet) && !tolerance.drops_rows() && !tolerance.changes_values()
+    }
+
     fn partitions(&self) -> Option<Partitions> {
         let keys = || {
             Batch::from_arrays((0..self.columns.keys().len()).map(|key| self.key_values(key)), self.partitions.len())

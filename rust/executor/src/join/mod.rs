@@ -1,5 +1,8 @@
 //! Hash joins. The right input is collected and indexed; the left streams past it.
 
+mod bands;
+mod index;
+mod lists;
 mod probe;
 mod ranked;
 mod sorted;
@@ -8,6 +11,7 @@ mod table;
 
 use std::sync::Arc;
 
+use bands::Inequalities;
 use columnar::hash::{hash_vector, partition};
 use columnar::source::{Consumer, Source, consume_batch};
 use columnar::{Batch, Result, Strings, Value, Vector};
@@ -38,23 +42,8 @@ struct Blueprint {
     key_positions: Vec<usize>,
     left_keys: Projection,
     residual: Option<(Evaluator, Vec<Side>)>,
+    inequalities: Option<Inequalities>,
     outputs: Vec<(Side, columnar::Layout)>,
-}
-
-impl Blueprint {
-    fn table(&self, rows: Batch) -> Result<JoinTable> {
-        JoinTable::new(rows, self.kept, &self.keys, &self.key_positions, &self.join)
-    }
-
-    fn probe(&self, tables: Arc<[JoinTable]>) -> Probe {
-        Probe::new(
-            &self.join,
-            tables,
-            self.left_keys.clone(),
-            self.residual.clone(),
-            self.outputs.iter().map(|(side, _)| *side).collect(),
-        )
-    }
 }
 
 /// What is done with the right rows, side by side.
@@ -87,6 +76,7 @@ impl Executor<'_> {
             key_positions,
             left_keys: Projection::new(keys.iter().map(|key| key.left.padded()), &left_columns)?,
             residual: residual.map(|residual| (residual, tested.iter().map(side).collect())),
+            inequalities: Inequalities::of(&others, &left_columns, &right_columns)?,
             outputs: wanted.iter().map(|column| (side(column), column.ty.layout())).collect(),
             keys,
         };
@@ -114,7 +104,7 @@ impl Executor<'_> {
         if tables.iter().all(|table| table.rows == 0) && !join.kind.keeps_unmatched_left() {
             return Ok(Pipeline { legs: Vec::new() });
         }
-        let mut pipeline = self.open(left, &left_columns)?.then(blueprint.probe(tables.clone()));
+        let mut pipeline = self.open(left, &left_columns)?.then(Probe::new(&blueprint, tables.clone()));
         pipeline.legs.extend(
             Remainder::of(&blueprint, tables).into_iter().flat_map(|rest| Pipeline::of_source(rest, wanted.len()).legs),
         );
@@ -177,9 +167,10 @@ impl Executor<'_> {
             Work::Publish(*slot, key, parts.iter().flatten().map(|batch| batch.columns[position].clone()).collect())
         });
         let work: Vec<_> = keys.collect::<Vec<_>>().into_iter().chain(parts.into_iter().map(Work::Index)).collect();
+        let share = self.workers.shared_by(slices);
         let tables = self.workers.for_rows(rows).map(work, |work| match work {
             Work::Publish(slot, key, values) => Ok((self.publish(slot, key, &values), None).1),
-            Work::Index(batches) => blueprint.table(concat(batches, columns, self.workers)?).map(Some),
+            Work::Index(batches) => JoinTable::new(concat(batches, columns, self.workers)?, blueprint, share).map(Some),
         })?;
         held.release(held.bytes() / 3);
         Ok(Some((tables.into_iter().flatten().collect(), held)))

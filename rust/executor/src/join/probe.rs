@@ -5,8 +5,10 @@ use columnar::hash::{hash_vector, partition};
 use columnar::select::{gather, map, positions};
 use columnar::{ABSENT, BLOCK_ROWS, Batch, Result, Vector, bail};
 use expr::Evaluator;
-use plan::{Join, JoinKind, Movement};
+use plan::{JoinKind, Movement};
 
+use super::Blueprint;
+use super::bands::Inequalities;
 use super::table::JoinTable;
 use crate::keys::KeyCache;
 use crate::pipeline::{Emit, Step};
@@ -24,13 +26,14 @@ pub(super) enum Side {
 pub(super) struct Probe {
     kind: JoinKind,
     tables: Arc<[JoinTable]>,
-    /// One per table.
-    caches: Vec<KeyCache>,
+    /// For each table.
+    caches: Vec<Vec<KeyCache>>,
     keys: Projection,
     /// The key by whose hash left rows choose their table, if their slice does not.
     rehashed_key: Option<usize>,
     /// The conditions that are not keys, and the columns that they read.
     residual: Option<(Evaluator, Vec<Side>)>,
+    inequalities: Option<Inequalities>,
     outputs: Vec<Side>,
 }
 
@@ -55,28 +58,24 @@ struct Matching<'a> {
 }
 
 impl Probe {
-    pub fn new(
-        join: &Join,
-        tables: Arc<[JoinTable]>,
-        keys: Projection,
-        residual: Option<(Evaluator, Vec<Side>)>,
-        outputs: Vec<Side>,
-    ) -> Self {
+    pub fn new(blueprint: &Blueprint, tables: Arc<[JoinTable]>) -> Self {
+        let join = &blueprint.join;
         let rehashed_key = if let Movement::Rehash { key, left: true, .. } = join.movement { Some(key) } else { None };
         Self {
             kind: join.kind.clone(),
-            caches: vec![KeyCache::default(); tables.len()],
+            caches: vec![Vec::new(); tables.len()],
             tables,
-            keys,
+            keys: blueprint.left_keys.clone(),
             rehashed_key,
-            residual,
-            outputs,
+            residual: blueprint.residual.clone(),
+            inequalities: blueprint.inequalities.clone(),
+            outputs: blueprint.outputs.iter().map(|(side, _)| *side).collect(),
         }
     }
 
-    fn probe(&mut self, batch: &Batch, keys: &[Vector], part: usize, emit: &mut Emit) -> Result<bool> {
+    fn probe(&mut self, batch: &Batch, keys: &Batch, part: usize, emit: &mut Emit) -> Result<bool> {
         let tables = self.tables.clone();
-        let ids = tables[part].find(keys, batch.rows, &mut self.caches[part]);
+        let ids = tables[part].index.find(keys, &mut self.caches[part]);
         if matches!(self.kind, JoinKind::Left | JoinKind::Full | JoinKind::Single)
             && self.residual.is_none()
             && tables[part].lists.is_none()
@@ -107,10 +106,10 @@ impl Step for Probe {
     fn push(&mut self, batch: Batch, slice: usize, emit: &mut Emit) -> Result<bool> {
         let keys = Batch { columns: self.keys.evaluate(&batch)?, rows: batch.rows };
         let Some(key) = self.rehashed_key else {
-            return self.probe(&batch, &keys.columns, slice % self.tables.len(), emit);
+            return self.probe(&batch, &keys, slice % self.tables.len(), emit);
         };
         for (part, rows) in partition(&hash_vector(&keys.columns[key]), self.tables.len()).iter().enumerate() {
-            if !rows.is_empty() && !self.probe(&batch.take(rows), &keys.take(rows).columns, part, emit)? {
+            if !rows.is_empty() && !self.probe(&batch.take(rows), &keys.take(rows), part, emit)? {
                 return Ok(false);
             }
         }
@@ -129,9 +128,13 @@ impl Matching<'_> {
                 self.matches(found.clone(), gather(&ids, &found), false, emit)
             };
         };
+        let mut stretches = lists.stretches(&gather(&ids, &found));
+        if let Some((bands, inequalities)) = self.table.bands.as_ref().zip(self.probe.inequalities.as_mut()) {
+            bands.narrow(inequalities, self.batch, &found, &mut stretches);
+        }
         let (kind, unconditional) = (self.probe.kind.clone(), self.probe.residual.is_none());
         if (!unconditional || kind.yields_left() && kind.yields_right())
-            && let Some((left, right)) = lists.pairs(&found, &gather(&ids, &found), BLOCK_ROWS * 8)
+            && let Some((left, right)) = lists.pairs(&found, &stretches, BLOCK_ROWS * 8)
         {
             let mut blocks = left.chunks(BLOCK_ROWS).zip(right.chunks(BLOCK_ROWS));
             return blocks.try_fold(true, |wants_more, (left, right)| {
@@ -139,8 +142,8 @@ impl Matching<'_> {
             });
         }
         let (mut left, mut right) = (Vec::with_capacity(BLOCK_ROWS), Vec::with_capacity(BLOCK_ROWS));
-        for row in found {
-            let mut rest = lists.of(ids[row as usize]);
+        for (row, (&start, &end)) in found.into_iter().zip(stretches[0].iter().zip(&stretches[1])) {
+            let mut rest = &lists.rows[start as usize..end as usize];
             // Where only the fact of a match counts, one is enough.
             if unconditional && !kind.yields_right() {
                 rest = &rest[..rest.len().min(1)];

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use columnar::source::{Consumer, Source};
 use columnar::{Result, Workers};
 
+use super::probe::Probe;
 use super::table::JoinTable;
 use super::{Blueprint, Remainder};
 use crate::collect::concat;
@@ -26,9 +27,12 @@ impl Source for SpilledJoin {
     fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
         let (blueprint, part) = (&self.blueprint, &self.parts[morsel]);
         let _held = self.right.reserve(part, "the rows of a join that share one key")?;
-        let tables: Arc<[JoinTable]> =
-            Arc::new([blueprint.table(concat(self.right.batches(part)?, &blueprint.hashed, Workers::ONE)?)?]);
-        let mut probe = blueprint.probe(tables.clone());
+        let tables: Arc<[JoinTable]> = Arc::new([JoinTable::new(
+            concat(self.right.batches(part)?, &blueprint.hashed, Workers::ONE)?,
+            blueprint,
+            Workers::ONE,
+        )?]);
+        let mut probe = Probe::new(blueprint, tables.clone());
         let wants_more = self.left.read(part, &mut |batch, slice| {
             probe.push(batch, slice, &mut |batch| Buckets::deliver(batch, slice, consume))
         })?;

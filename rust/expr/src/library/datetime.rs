@@ -2,7 +2,7 @@
 
 use columnar::SqlType::{BigInt, Date, Double, Integer, Interval, Timestamp, TimestampTz};
 use columnar::arrow_io::interval_parts;
-use columnar::select::{gather, map, map_pairs, min_max, offsets};
+use columnar::select::{map, map_pairs};
 use columnar::{Array, Result, SqlType, Vector, error};
 
 use super::{Bound, Compiled};
@@ -10,7 +10,7 @@ use crate::Expr;
 use crate::calendar::*;
 use crate::cast::{CastMode, cast};
 use crate::decimal::out_of_range;
-use crate::function::{Call, constant_exact, ints_below, whole_part};
+use crate::function::{Call, constant_exact, ints_below};
 use crate::zone::TimeZoneRule;
 
 const TEXT: SqlType = SqlType::TEXT;
@@ -24,12 +24,21 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         "extract" => extract(call, false)?,
         "date_part" | "datepart" | "pgdate_part" => extract(call, true)?,
         "date_part_year" => call.takes(&[Date])?.ints(Integer, |row| Ok(Civil::from_days(row.int(0)).year)),
-        "add_months" => call.takes(&[Timestamp, BigInt])?.ints(Timestamp, |row| {
-            shift_months(row.int(0), row.int(1), |from, month| match month.days_in_month() {
-                last if from.day == from.days_in_month() => last,
-                last => from.day.min(last),
-            })
-        }),
+        "add_months" => {
+            let moved = |timestamp, months| {
+                shift_months(timestamp, months, |from, month| match month.days_in_month() {
+                    last if from.day == from.days_in_month() => last,
+                    last => from.day.min(last),
+                })
+            };
+            let shortcut = move |args: &[Vector]| {
+                let months = constant_exact(&args[1])? as i64;
+                moved_by_day(&args[0].flat(), |timestamp| moved(timestamp, months))
+            };
+            call.takes(&[Timestamp, BigInt])?
+                .shortcut(shortcut)
+                .ints(Timestamp, move |row| moved(row.int(0), row.int(1)))
+        }
         "months_between" => call.takes(&[Timestamp, Timestamp])?.floats(Double, |row| {
             let [(a, a_time), (b, b_time)] =
                 [0, 1].map(|arg| split(row.int(arg))).map(|(days, time)| (Civil::from_days(days), time));
@@ -39,7 +48,7 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
             Ok((a.months() - b.months()) as f64 + days / 31.0)
         }),
         "trunc" | "date" => call.takes(&[Date])?.args.remove(0),
-        "last_day" => call.takes(&[Date])?.ints(Date, |row| {
+        "last_day" => call.takes(&[Date])?.by_grain(1).ints(Date, |row| {
             let date = Civil::from_days(row.int(0));
             Ok(row.int(0) + date.days_in_month() - date.day)
         }),
@@ -58,7 +67,15 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
                 call.args[2].ty = Timestamp;
             }
             let (sources, targets) = (Compiled::new(), Compiled::new());
-            call.takes(&[TEXT, TEXT, Timestamp])?.ints(Timestamp, move |row| {
+            let call = call.takes(&[TEXT, TEXT, Timestamp])?;
+            let zones = constant_zone(&call, 0).zip(constant_zone(&call, 1));
+            // One zone at a time, as their changes within a day may cancel out.
+            let shortcut = move |args: &[Vector]| {
+                let (source, target) = zones?;
+                let utc = moved_by_day(&args[2].flat(), |local| Ok(source.to_utc(local)))?;
+                moved_by_day(&utc, |utc| checked_timestamp(target.to_local(utc).into()))
+            };
+            call.shortcut(shortcut).ints(Timestamp, move |row| {
                 let utc = sources.with(row.text(0), TimeZoneRule::parse, |zone| Ok(zone.to_utc(row.int(2))))?;
                 targets.with(row.text(1), TimeZoneRule::parse, |zone| checked_timestamp(zone.to_local(utc).into()))
             })
@@ -66,12 +83,14 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         "timezone" => {
             let (takes, returns) =
                 if call.ty(1)? == TimestampTz { (TimestampTz, Timestamp) } else { (Timestamp, TimestampTz) };
-            let zones = Compiled::new();
-            call.takes(&[TEXT, takes])?.ints(returns, move |row| {
-                let convert = if takes == Timestamp { TimeZoneRule::to_utc } else { TimeZoneRule::to_local };
-                zones
-                    .with(row.text(0), TimeZoneRule::parse, |&zone| checked_timestamp(convert(zone, row.int(1)).into()))
+            let convert = if takes == Timestamp { TimeZoneRule::to_utc } else { TimeZoneRule::to_local };
+            let moved = move |zone, timestamp| checked_timestamp(convert(zone, timestamp).into());
+            let (call, zones) = (call.takes(&[TEXT, takes])?, Compiled::new());
+            let zone = constant_zone(&call, 0);
+            call.shortcut(move |args| {
+                zone.and_then(|zone| moved_by_day(&args[1].flat(), |timestamp| moved(zone, timestamp)))
             })
+            .ints(returns, move |row| zones.with(row.text(0), TimeZoneRule::parse, |&zone| moved(zone, row.int(1))))
         }
         "date_cmp" => three_way(call, Date)?,
         "timestamp_cmp" | "date_cmp_timestamp" | "timestamp_cmp_date" => three_way(call, Timestamp)?,
@@ -86,6 +105,10 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         }),
         _ => return Ok(Bound::Other(call)),
     }))
+}
+
+fn constant_zone(call: &Call, arg: usize) -> Option<TimeZoneRule> {
+    call.constant_text(arg).and_then(TimeZoneRule::parse).ok()
 }
 
 fn three_way(call: Call, ty: SqlType) -> Result<Expr> {
@@ -146,23 +169,22 @@ fn difference(call: Call) -> Result<Expr> {
 fn add(call: Call) -> Result<Expr> {
     let ty = time_or_timestamp(call.ty(2)?);
     let (part, unit) = unit_of(&call, ty)?;
-    let shortcut = move |args: &[Vector]| match unit {
-        Unit::Micros(length) if !ty.is_time() => {
-            shifted(&args[2], constant_exact(&args[1])? * i128::from(length), MICROS_PER_DAY)
-        }
-        _ => None,
-    };
-    Ok(call.takes(&[TEXT, BigInt, ty])?.shortcut(shortcut).ints(ty, move |row| match unit {
+    let moved = move |moment: i64, count: i64| match unit {
         Unit::Micros(length) => {
-            let moved = row.exact(2) + row.exact(1) * i128::from(length);
+            let moved = i128::from(moment) + i128::from(count) * i128::from(length);
             if ty.is_time() { Ok(moved.rem_euclid(MICROS_PER_DAY.into()) as i64) } else { checked_timestamp(moved) }
         }
         // A year after 29 February is 1 March.
         Unit::Months(length) if part >= Part::Year => {
-            shift_months(row.int(2), row.int(1).saturating_mul(length), |from, _| from.day)
+            shift_months(moment, count.saturating_mul(length), |from, _| from.day)
         }
-        Unit::Months(length) => add_months(row.int(2), row.int(1).saturating_mul(length)),
-    }))
+        Unit::Months(length) => add_months(moment, count.saturating_mul(length)),
+    };
+    let shortcut = move |args: &[Vector]| match (unit, constant_exact(&args[1]).filter(|_| !ty.is_time())?) {
+        (Unit::Micros(length), count) => shifted(&args[2], count * i128::from(length), MICROS_PER_DAY),
+        (Unit::Months(_), count) => moved_by_day(&args[2].flat(), |timestamp| moved(timestamp, count as i64)),
+    };
+    Ok(call.takes(&[TEXT, BigInt, ty])?.shortcut(shortcut).ints(ty, move |row| moved(row.int(2), row.int(1))))
 }
 
 /// Weeks start on Monday.
@@ -170,7 +192,8 @@ fn truncate(call: Call) -> Result<Expr> {
     let zoned = call.ty(1)? == TimestampTz;
     let (part, unit) = unit_of(&call, Timestamp)?;
     let origin = if part == Part::Week { 4 * MICROS_PER_DAY } else { 0 };
-    let truncated = call.takes(&[TEXT, Timestamp])?.never_fails().kernel(Timestamp, move |args, _| {
+    let grain = if let Unit::Micros(length) = unit { length.min(MICROS_PER_DAY) } else { MICROS_PER_DAY };
+    let truncated = call.takes(&[TEXT, Timestamp])?.never_fails().by_grain(grain).kernel(Timestamp, move |args, _| {
         let timestamps = args[1].flat();
         let truncated = match unit {
             Unit::Micros(length) => map(&quotients(timestamps.ints(), origin, length), move |units| {
@@ -216,14 +239,21 @@ fn extract(call: Call, fractional: bool) -> Result<Expr> {
             _ => (timestamp_field(part, zone.to_local(utc)), if part == Part::Second { fraction } else { 0 }),
         }
     };
-    let call = call.takes(&[TEXT, ty])?.never_fails();
+    let grain = match ty {
+        Date => Some(1),
+        Timestamp if fractional && part > Part::Second && part != Part::Epoch => {
+            Some(if part == Part::Minute { MICROS_PER_MINUTE } else { MICROS_PER_HOUR })
+        }
+        _ => None,
+    };
+    let call = call.takes(&[TEXT, ty])?.never_fails().by_grain(grain);
     Ok(if fractional || ty == TimestampTz {
         call.floats(Double, move |row| {
             let (whole, micros) = field(row.exact(1));
             Ok(whole as f64 + if fractional || part == Part::Epoch { micros as f64 / 1e6 } else { 0.0 })
         })
-    } else if ty == Timestamp && part != Part::Epoch {
-        call.kernel(Integer, move |args, _| {
+    } else if ty == Timestamp {
+        call.kernel(if part == Part::Epoch { BigInt } else { Integer }, move |args, _| {
             let timestamps = args[1].flat();
             Ok(Array::from(timestamp_fields(part, timestamps.ints())).with_nulls(timestamps.nulls.clone()))
         })
@@ -232,33 +262,9 @@ fn extract(call: Call, fractional: bool) -> Result<Expr> {
     })
 }
 
-/// How many whole `length`s each timestamp is after `origin`.
-fn quotients(timestamps: &[i64], origin: i64, length: i64) -> Vec<i64> {
-    let (least, greatest) = min_max(timestamps);
-    if least.unsigned_abs().max(greatest.unsigned_abs()) >> 50 >= length.unsigned_abs().min(1 << 12) {
-        return map(timestamps, |timestamp| timestamp.wrapping_sub(origin).div_euclid(length));
-    }
-    // Floats divide in vector lanes. A quotient this small is off by at most one, which the remainder shows.
-    let inverse = 1.0 / length as f64;
-    map(timestamps, move |timestamp| {
-        let near = whole_part(((timestamp - origin) as f64 * inverse).floor());
-        let rest = timestamp - origin - near * length;
-        near + i64::from(rest >= length) - i64::from(rest < 0)
-    })
-}
-
-/// A function of each timestamp's day. Most blocks span few days, and it is then worked out once for each.
-fn by_day(timestamps: &[i64], of_day: impl Fn(i64) -> i64) -> Vec<i64> {
-    let days = quotients(timestamps, 0, MICROS_PER_DAY);
-    let (first, last) = min_max(&days);
-    if last.abs_diff(first) >= days.len() as u64 {
-        return days.into_iter().map(of_day).collect();
-    }
-    gather(&Vec::from_iter((first..=last).map(of_day)), &offsets(&days, first, u32::MAX))
-}
-
 fn timestamp_fields(part: Part, timestamps: &[i64]) -> Vec<i64> {
     let (length, count) = match part {
+        Part::Epoch => return quotients(timestamps, 0, MICROS_PER_SECOND),
         Part::Hour => (MICROS_PER_HOUR, 24),
         Part::Minute => (MICROS_PER_MINUTE, 60),
         _ if part <= Part::Hour => return map(timestamps, |timestamp| timestamp_field(part, timestamp)),

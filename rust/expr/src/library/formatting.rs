@@ -40,8 +40,10 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
         }
         "to_char" => {
             let ty = Some(call.ty(0)?).filter(|ty| *ty == TimestampTz || ty.is_time()).unwrap_or(Timestamp);
-            let patterns = Compiled::new();
-            call.takes(&[ty, TEXT])?.texts(TEXT, move |row, out| {
+            let (call, patterns) = (call.takes(&[ty, TEXT])?, Compiled::new());
+            let is_local = ty != TimestampTz || zone == TimeZoneRule::UTC;
+            let grain = call.constant_text(1).ok().filter(|_| is_local).map(|text| Pattern::new(text).grain());
+            call.by_grain(grain).texts(TEXT, move |row, out| {
                 patterns.with(row.text(1), datetime, |pattern| {
                     pattern.format(row.int(0), (ty == TimestampTz).then_some(zone), out);
                     Ok(())

@@ -1,11 +1,14 @@
 //! LIKE, SIMILAR TO and regular expressions.
 
+use std::sync::OnceLock;
+
 use columnar::SqlType::{BigInt, Integer};
-use columnar::{Array, Result, SqlType, bail, error};
+use columnar::{Array, Result, SqlType, Strings, StringsBuilder, Vector, bail, error};
 use fancy_regex::Regex;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
 
+use super::automaton::Automaton;
 use super::strings::{characters, check_size, offset};
 use super::{Bound, Compiled};
 use crate::Expr;
@@ -64,13 +67,24 @@ enum Matcher {
         /// Whether the parts are in lower case, and text is to be too.
         folds: bool,
     },
-    Regex(Regex),
+    Regex(Regex, Lanes),
+}
+
+/// A regex's automaton, made when texts first suit it.
+#[derive(Default)]
+struct Lanes(OnceLock<Option<Automaton>>);
+
+impl Lanes {
+    fn for_texts(&self, regex: &Regex, texts: &Strings) -> Option<&Automaton> {
+        Automaton::suits(texts).then(|| self.0.get_or_init(|| Automaton::new(regex.as_str())))?.as_ref()
+    }
 }
 
 impl Matcher {
     fn new(pattern: &str, kind: MatchKind, escape: Option<char>) -> Result<Self> {
         if matches!(kind, MatchKind::Posix | MatchKind::PosixCaseless) {
-            return regex(pattern, if kind == MatchKind::Posix { "" } else { "i" }).map(Self::Regex);
+            return regex(pattern, if kind == MatchKind::Posix { "" } else { "i" })
+                .map(|regex| Self::Regex(regex, Lanes::default()));
         }
         let mut parts = vec![String::new()];
         let mut translated = String::new();
@@ -107,7 +121,13 @@ impl Matcher {
             }
         }
         if !plain {
-            return regex(&format!("^(?:{translated})$"), "").map(Self::Regex);
+            // Without its anchors, a pattern that is open at both ends can stop at the first match.
+            let inner = translated
+                .strip_prefix(".*")
+                .and_then(|rest| rest.strip_suffix(".*"))
+                .filter(|_| kind != MatchKind::Similar);
+            return regex(&inner.map_or_else(|| format!("^(?:{translated})$"), String::from), "")
+                .map(|regex| Self::Regex(regex, Lanes::default()));
         }
         let first = parts.remove(0);
         let last = parts.pop();
@@ -131,9 +151,19 @@ impl Matcher {
             _ => None,
         };
         let strings = if self.folds() { &texts.strings().with_ascii_case(false) } else { texts.strings() };
-        let mut flags = vec![0; texts.len()];
-        for row in rarest.map_or_else(|| texts.valid_rows(), |part| strings.may_contain(part)) {
-            flags[row as usize] = i64::from(self.matches_padded(strings.get(row as usize), width)?);
+        let mut flags = vec![0i64; texts.len()];
+        let rows = rarest.map_or_else(|| texts.valid_rows(), |part| strings.may_contain(part));
+        let decided = match self {
+            Self::Regex(regex, lanes)
+                if width == 0
+                    && let Some(lanes) = lanes.for_texts(regex, strings) =>
+            {
+                lanes.matches(strings, &rows)
+            }
+            _ => vec![None; rows.len()],
+        };
+        for (row, decided) in rows.into_iter().map(|row| row as usize).zip(decided) {
+            flags[row] = decided.map_or_else(|| self.matches_padded(strings.get(row), width), Ok)?.into();
         }
         Ok(Array::from(flags).with_nulls(texts.nulls.clone()))
     }
@@ -159,7 +189,7 @@ impl Matcher {
     #[inline]
     fn matches(&self, text: &str) -> Result<bool> {
         match self {
-            Self::Regex(regex) => regex.is_match(text).map_err(regex_failed),
+            Self::Regex(regex, _) => regex.is_match(text).map_err(regex_failed),
             Self::Parts { first, last: None, .. } => Ok(text == first),
             Self::Parts { first, middle, last: Some(last), .. } => {
                 let between = if first.is_empty() { Some(text) } else { text.strip_prefix(first.as_str()) };
@@ -283,13 +313,19 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
         "regexp_substr" => {
             let search = Search::new(&call, 4)?;
             let call = call.takes_optional(&[TEXT, TEXT], &[BigInt, BigInt, TEXT])?;
-            let returns = call.ty(0)?;
-            call.texts(returns, move |row, out| match row.int_or(3, 1) {
-                ..=0 => Ok(false),
-                nth => {
-                    search.find(row, nth).map(|found| out.extend(found.map(|found| &row.text(0)[found]))).map(|()| true)
-                }
-            })
+            let (returns, lanes) = (call.ty(0)?, Lanes::default());
+            let constant = call.constant_text(1).ok().filter(|_| call.args.len() == 2);
+            let constant = constant.and_then(|pattern| regex(pattern, &search.flags).ok());
+            call.shortcut(move |args: &[Vector]| first_matches(constant.as_ref()?, &lanes, &args[0].flat())).texts(
+                returns,
+                move |row, out| match row.int_or(3, 1) {
+                    ..=0 => Ok(false),
+                    nth => search
+                        .find(row, nth)
+                        .map(|found| out.extend(found.map(|found| &row.text(0)[found])))
+                        .map(|()| true),
+                },
+            )
         }
         "regexp_replace" => {
             let search = Search::new(&call, 4)?;
@@ -302,6 +338,19 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
         }
         _ => return Ok(Bound::Other(call)),
     }))
+}
+
+/// The text of each row's first match, or else an empty one.
+fn first_matches(regex: &Regex, lanes: &Lanes, texts: &Array) -> Option<Array> {
+    let (strings, rows) = (texts.strings(), texts.valid_rows());
+    let mut matches = StringsBuilder::with_capacity(rows.len());
+    for (&row, decided) in rows.iter().zip(lanes.for_texts(regex, strings)?.first_matches(strings, &rows)) {
+        let text = strings.get(row as usize);
+        let found = decided.or_else(|| Some(regex.find(text).ok()?.map(|found| found.range())))?;
+        matches.push(&text[found.unwrap_or_default()]);
+    }
+    let matches = Array::from(matches.finish());
+    Some(texts.nulls.clone().map_or_else(|| matches.clone(), |nulls| matches.spread(nulls)))
 }
 
 /// In `replacement`, `\1` or `$1` stands for a group.

@@ -2,7 +2,7 @@
 
 use columnar::SqlType::{BigInt, Double};
 use columnar::select::map;
-use columnar::{Result, SqlType, bail};
+use columnar::{Result, SqlType, Vector, bail};
 
 use super::Bound;
 use crate::Expr;
@@ -43,7 +43,13 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
         "acos" => of_one(call, f64::acos)?,
         "atan" => of_one(call, f64::atan)?,
         "atan2" => of_two(call, f64::atan2)?,
-        "power" | "pow" | "^" => of_two(call, f64::powf)?,
+        "power" | "pow" | "^" => {
+            let square = |args: &[Vector]| match &args[1] {
+                Vector::Constant(power, _) if power.floats() == [2.0] => finite_floats(&args[0], |base| base * base),
+                _ => None,
+            };
+            of_two(call.shortcut(square), f64::powf)?
+        }
         "pi" => call.takes(&[])?.floats(Double, |_| Ok(std::f64::consts::PI)),
         "random" => call.takes(&[])?.volatile().floats(Double, |_| Ok(rand::random())),
         "&" => bitwise(call, |a, b| a & b)?,

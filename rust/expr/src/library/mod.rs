@@ -1,5 +1,6 @@
 //! The scalar functions and operators, by name.
 
+mod automaton;
 mod conditional;
 mod datetime;
 mod digest;

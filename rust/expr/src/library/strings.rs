@@ -3,6 +3,7 @@
 use columnar::SqlType::{BigInt, Integer, Varchar};
 use columnar::arrow_io::{hex, unhex};
 use columnar::{Result, SqlType, Vector, bail, error, trim_blanks};
+use memchr::memmem::{self, Finder};
 
 use super::Bound;
 use crate::function::{Call, Row};
@@ -60,13 +61,15 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         "right" => call
             .takes(&[TEXT, BigInt])?
             .substrings(|row| Ok(&row.text(0)[offset(row.text(0), characters(row.text(0)) - count(row)?)..])),
-        "strpos" => call.takes(&[TEXT, TEXT])?.ints(Integer, |row| Ok(position(row.text(0), row.text(1)))),
-        "position" | "charindex" => {
-            call.takes(&[TEXT, TEXT])?.ints(Integer, |row| Ok(position(row.text(1), row.text(0))))
+        "strpos" | "position" | "charindex" | "octetindex" => {
+            let (text, part) = if &*name == "strpos" { (0, 1) } else { (1, 0) };
+            let (call, in_bytes) = (call.takes(&[TEXT, TEXT])?, &*name == "octetindex");
+            let needle = Needle::of(&call, part);
+            call.ints(Integer, move |row| {
+                let before = |at: usize| if in_bytes { at as i64 } else { characters(&row.text(text)[..at]) };
+                Ok(needle.find(row.text(text), row).map_or(0, |at| before(at) + 1))
+            })
         }
-        "octetindex" => call
-            .takes(&[TEXT, TEXT])?
-            .ints(Integer, |row| Ok(row.text(1).find(row.text(0)).map_or(0, |at| at as i64 + 1))),
         "lpad" | "rpad" => {
             let left = &*name == "lpad";
             call.takes_optional(&[TEXT, BigInt], &[TEXT])?.texts(TEXT, move |row, out| {
@@ -104,29 +107,26 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
                 check_size(out.len())
             })
         }
-        "split_part" => call.takes(&[TEXT, TEXT, BigInt])?.substrings(|row| match (row.text(1), row.int(2)) {
-            (_, ..=0) => bail!(Data, "field position must be greater than zero"),
-            ("", part) => Ok(if part == 1 { row.text(0) } else { "" }),
-            (delimiter, part) => Ok(match delimiter.parse::<char>() {
-                Ok(delimiter) => row.text(0).split(delimiter).nth(part as usize - 1),
-                Err(_) => row.text(0).split(delimiter).nth(part as usize - 1),
-            }
-            .unwrap_or("")),
-        }),
-        "replace" => call.takes(&[TEXT; 3])?.texts(TEXT, |row, out| {
-            let (text, old, mut done) = (row.text(0), row.text(1), 0);
-            let replace = |at: usize| {
-                out.extend([&text[std::mem::replace(&mut done, at + old.len())..at], row.text(2)]);
-                check_size(out.len())
-            };
-            match old.as_bytes() {
-                [] => {}
-                &[byte] => memchr::memchr_iter(byte, text.as_bytes()).try_for_each(replace)?,
-                old => memchr::memmem::find_iter(text.as_bytes(), old).try_for_each(replace)?,
-            }
-            out.push_str(&row.text(0)[done..]);
-            Ok(())
-        }),
+        "split_part" => {
+            let call = call.takes(&[TEXT, TEXT, BigInt])?;
+            let needle = Needle::of(&call, 1);
+            call.substrings(move |row| match row.int(2) {
+                ..=0 => bail!(Data, "field position must be greater than zero"),
+                part => Ok(needle.split(row.text(0), row).nth(part as usize - 1).unwrap_or("")),
+            })
+        }
+        "replace" => {
+            let call = call.takes(&[TEXT; 3])?;
+            let needle = Needle::of(&call, 1);
+            call.texts(TEXT, move |row, out| {
+                let mut parts = needle.split(row.text(0), row);
+                out.extend(parts.next());
+                parts.try_for_each(|part| {
+                    out.extend([row.text(2), part]);
+                    check_size(out.len())
+                })
+            })
+        }
         "translate" => call.takes(&[TEXT; 3])?.texts(TEXT, |row, out| {
             let partner = |c: char| {
                 row.text(1).chars().position(|from| from == c).map_or(Some(c), |at| row.text(2).chars().nth(at))
@@ -244,8 +244,32 @@ fn count(row: &Row) -> Result<i64> {
     if row.int(1) < 0 { Err(error!(Data, "negative substring length not allowed")) } else { Ok(row.int(1)) }
 }
 
-fn position(text: &str, part: &str) -> i64 {
-    text.find(part).map_or(0, |at| characters(&text[..at]) + 1)
+/// An argument that is searched for, and its searcher if it is constant.
+struct Needle(usize, Option<Finder<'static>>);
+
+impl Needle {
+    fn of(call: &Call, arg: usize) -> Self {
+        Self(arg, call.constant_text(arg).ok().map(|text| Finder::new(text).into_owned()))
+    }
+
+    #[inline]
+    fn find(&self, text: &str, row: &Row) -> Option<usize> {
+        match &self.1 {
+            Some(finder) => finder.find(text.as_bytes()),
+            None => memmem::find(text.as_bytes(), row.text(self.0).as_bytes()),
+        }
+    }
+
+    /// An empty needle splits nothing.
+    #[inline]
+    fn split<'a>(&self, text: &'a str, row: &Row) -> impl Iterator<Item = &'a str> {
+        let (mut rest, length) = (Some(text), row.text(self.0).len());
+        std::iter::from_fn(move || {
+            let (text, found) = (rest?, self.find(rest?, row).filter(|_| length > 0));
+            rest = found.map(|at| &text[at + length..]);
+            Some(found.map_or(text, |at| &text[..at]))
+        })
+    }
 }
 
 /// Keeps a letter whose other case is longer, such as ß, so that the result fits the argument's type.

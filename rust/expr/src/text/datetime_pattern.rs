@@ -3,7 +3,7 @@
 use columnar::{Result, error};
 
 use super::datetime::{Moment, full_year};
-use super::format::{offset_text, put};
+use super::format::{offset_text, put, write_padded};
 use super::number_pattern::{ordinal_suffix, roman};
 use crate::calendar::*;
 use crate::zone::{TimeZoneRule, parse_offset};
@@ -98,6 +98,19 @@ impl Pattern {
         Self { text: text.into(), items, for_copy: false }
     }
 
+    /// The microseconds for which the formatted text stays the same.
+    pub(crate) fn grain(&self) -> i64 {
+        let grain = |item: &Item| match *item {
+            Item::Field { name: "US", .. } => 1,
+            Item::Field { name: "MS", .. } => 1000,
+            Item::Field { name: "SS" | "SSSS", .. } => MICROS_PER_SECOND,
+            Item::Field { name: "MI", .. } => MICROS_PER_MINUTE,
+            Item::Field { name: "HH" | "HH12" | "HH24" | "AM" | "PM" | "A.M." | "P.M.", .. } => MICROS_PER_HOUR,
+            _ => MICROS_PER_DAY,
+        };
+        self.items.iter().map(grain).min().unwrap_or(MICROS_PER_DAY)
+    }
+
     /// `zone` is given for a TIMESTAMPTZ, whose `timestamp` is in UTC.
     pub(crate) fn format(&self, timestamp: i64, zone: Option<TimeZoneRule>, out: &mut String) {
         let (days, time) = split(zone.map_or(timestamp, |zone| zone.to_local(timestamp)));
@@ -155,7 +168,7 @@ impl Pattern {
                     continue;
                 }
             };
-            put!(out, "{number:00$}", if padded || matches!(name, "MS" | "US") { width } else { 0 });
+            write_padded(number, if padded || matches!(name, "MS" | "US") { width } else { 0 }, out);
             out.extend(ordinal.map(|case| case.apply(ordinal_suffix(number))));
         }
     }

@@ -81,27 +81,36 @@ fn write_float(value: f64, ty: SqlType, out: &mut String) {
         });
     }
     let digits = if ty == SqlType::Real { 6 } else { 15 };
-    let scientific = format!("{value:.0$e}", digits - 1);
-    let (mantissa, exponent) = scientific.split_once('e').expect("the format has an exponent");
-    let exponent: i32 = exponent.parse().expect("an exponent is a number");
-    fn shortened(number: &str) -> &str {
-        if number.contains('.') { number.trim_end_matches('0').trim_end_matches('.') } else { number }
+    let start = out.len() + usize::from(value.is_sign_negative());
+    put!(out, "{value:.0$e}", digits - 1);
+    let end = start + digits + 1;
+    let exponent: isize = out[end + 1..].parse().expect("an exponent is a number");
+    out.truncate(end);
+    let is_plain = (-4..digits as isize).contains(&exponent);
+    if is_plain && exponent != 0 {
+        out.remove(start + 1);
+        match usize::try_from(exponent) {
+            Ok(places) => out.insert(start + 1 + places, '.'),
+            Err(_) => out.insert_str(start, &"0.000"[..1 + exponent.unsigned_abs()]),
+        }
     }
-    if (-4..digits as i32).contains(&exponent) {
-        out.push_str(shortened(&format!("{value:.0$}", (digits as i32 - 1 - exponent) as usize)));
-    } else {
-        put!(out, "{}e{exponent:+03}", shortened(mantissa));
+    out.truncate(out.trim_end_matches('0').trim_end_matches('.').len());
+    if !is_plain {
+        put!(out, "e{exponent:+03}");
     }
 }
 
 #[inline]
-fn write_padded(value: i64, width: usize, out: &mut String) {
+pub(super) fn write_padded(value: i64, width: usize, out: &mut String) {
     if width == 2 && (0..100).contains(&value) {
-        return out.extend([value as u8 / 10, value as u8 % 10].map(|digit| char::from(b'0' + digit)));
+        // The masks show that each is one byte.
+        out.push(char::from(b'0' | (value as u8 / 10) & 15));
+        return out.push(char::from(b'0' | (value as u8 % 10) & 15));
     }
     let mut digits = itoa::Buffer::new();
-    let digits = digits.format(value);
-    (digits.len()..width).for_each(|_| out.push('0'));
+    out.extend((value < 0).then_some('-'));
+    let digits = digits.format(value.unsigned_abs());
+    (digits.len() + usize::from(value < 0)..width).for_each(|_| out.push('0'));
     out.push_str(digits);
 }
 

@@ -1,0 +1,101 @@
+//! Numbers the distinct keys of a join's hashed side, and finds the other side's keys among them.
+
+use columnar::hash::{hash_keys, partition};
+use columnar::task::checkpoint;
+use columnar::{ABSENT, BLOCK_ROWS, Batch, Layout, Result, Workers};
+use expr::Op;
+use plan::{Join, JoinKey, Movement};
+
+use super::ranked::RankedKeys;
+use super::sorted::SortedKeys;
+use crate::keys::{KeyCache, KeyIndex};
+
+/// The more keys a hashed index sees at once, the better it can lay them out.
+const INSERTED_ROWS: usize = 1 << 21;
+/// A thread gets a part of a hashed index for so many rows. Each batch that probes it is then split too.
+const PART_ROWS: usize = 1 << 19;
+const PART_LIMIT: usize = 32;
+
+pub(super) enum Index {
+    /// Parts by the keys' hash, each with its first id.
+    Hashed(Vec<(KeyIndex, u32)>),
+    Ranked(RankedKeys),
+    Sorted(SortedKeys),
+}
+
+/// The ids of all the `rows`, from the rows and ids of each part.
+fn together(rows: usize, parts: impl Iterator<Item = (Vec<u32>, Vec<u32>, u32)>) -> Vec<u32> {
+    let mut all = vec![ABSENT; rows];
+    for (rows, ids, first) in parts {
+        rows.into_iter().zip(ids).for_each(|(row, id)| all[row as usize] = id.saturating_add(first));
+    }
+    all
+}
+
+impl Index {
+    /// Also gives each row's id.
+    pub fn new(values: &Batch, keys: &[JoinKey], join: &Join, workers: Workers) -> Result<(Self, Vec<u32>)> {
+        if let Movement::Collocated { merge: true, .. } = join.movement {
+            let (sorted, ids) = SortedKeys::new(values.columns[0].entries());
+            return Ok((Self::Sorted(sorted), ids));
+        }
+        if let [key] = keys
+            && key.right.ty.layout() == Layout::Int
+            && !key.nulls_match
+            && let Some(ranked) = RankedKeys::new(values.columns[0].entries())
+        {
+            let ids = workers.map(values.blocks(), |block| Ok(ranked.find(block.columns[0].entries())))?;
+            return Ok((Self::Ranked(ranked), ids.concat()));
+        }
+        let hashed = |values: &Batch| {
+            // Either side may ask for blanks to be ignored: a CHAR has none of its own.
+            let keys = keys.iter().map(|key| if key.left.op == Op::Unpadded { &key.left } else { &key.right });
+            let (mut index, mut ids) = (KeyIndex::new(keys), Vec::with_capacity(values.rows));
+            for start in (0..values.rows).step_by(INSERTED_ROWS) {
+                checkpoint()?;
+                let Batch { columns, rows } = values.slice(start, INSERTED_ROWS.min(values.rows - start));
+                ids.extend(index.insert(&columns, rows, &mut KeyCache::default()));
+            }
+            Ok((index, ids))
+        };
+        let count = workers.threads().min(values.rows / PART_ROWS).min(PART_LIMIT);
+        if count < 2 || keys.is_empty() {
+            return hashed(values).map(|(index, ids)| (Self::Hashed(vec![(index, 0)]), ids));
+        }
+        let dealt =
+            workers.map(values.blocks(), |block| Ok(partition(&hash_keys(&block.columns, block.rows), count)))?;
+        let built = workers.map(0..count, |part| {
+            let blocks = dealt.iter().zip((0..).step_by(BLOCK_ROWS));
+            let rows: Vec<u32> =
+                blocks.flat_map(|(parts, first)| parts[part].iter().map(move |row| first + row)).collect();
+            Ok((hashed(&values.take(&rows))?, rows))
+        })?;
+        let (mut parts, mut first) = (Vec::new(), 0);
+        let numbered = built.into_iter().map(|((index, ids), rows)| {
+            let next = first + index.len() as u32;
+            parts.push((index, first));
+            (rows, ids, std::mem::replace(&mut first, next))
+        });
+        let ids = together(values.rows, numbered);
+        Ok((Self::Hashed(parts), ids))
+    }
+
+    /// Each row's id, or [`ABSENT`].
+    pub fn find(&self, keys: &Batch, caches: &mut Vec<KeyCache>) -> Vec<u32> {
+        let parts = match self {
+            Self::Ranked(ranked) => return ranked.find(&keys.columns[0].flat()),
+            Self::Sorted(sorted) => return sorted.find(&keys.columns[0].flat()),
+            Self::Hashed(parts) => parts,
+        };
+        caches.resize_with(parts.len(), KeyCache::default);
+        if let [(only, _)] = parts.as_slice() {
+            return only.find(&keys.columns, keys.rows, &mut caches[0]);
+        }
+        let dealt = partition(&hash_keys(&keys.columns, keys.rows), parts.len());
+        let found = dealt.into_iter().zip(parts.iter().zip(caches)).map(|(rows, ((index, first), cache))| {
+            let ids = index.find(&keys.take(&rows).columns, rows.len(), cache);
+            (rows, ids, *first)
+        });
+        together(keys.rows, found)
+    }
+}
