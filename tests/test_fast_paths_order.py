@@ -67,3 +67,10 @@ def test_text_that_seldom_repeats(twins):
     twins.check(
         "select n from t order by page || (n % 2)::varchar desc nulls last, n limit 270000", ordered=True
     )
+
+
+@pytest.mark.parametrize("keys", ["account", "skewed", "page", "wide, word", "n % 2", "word, word"])
+def test_aggregates_of_whole_partitions(twins, keys):
+    over = f"over (partition by {keys})"
+    twins.check(f"select n, count(ratio) {over}, sum(amount) {over}::bigint, max(page) {over} from t")
+    twins.check(f"select n, median(amount::float8) {over}, min(word) over () from t")

@@ -91,3 +91,14 @@ def test_a_large_index_in_parts(threads):
         twins.register("b", {"k": keys, "few": with_nulls(random, keys >> 39 << 39), "n": np.arange(count)})
         twins.check("select count(*), sum(n)::bigint, sum(a.k % 7 * n)::bigint from a join b on a.k = b.k")
         twins.check("select count(*), count(a.k), sum(n)::bigint from a full join b on a.k >> 39 << 39 = few")
+
+
+@pytest.mark.parametrize("kind", ["int", "float", "long text", "wide"])
+def test_many_join_keys_reach_the_scan_as_hashes(kind):
+    numbers = np.random.default_rng(3).permutation(400_000) * 100_003
+    with open_twins(threads=2) as twins:
+        twins.store("facts", {"k": KINDS[kind](numbers), "n": np.arange(len(numbers))})
+        twins.store("some_keys", {"k": KINDS[kind](np.concatenate([numbers[::10], numbers[:5000] + 1]))})
+        query = "select n from facts join some_keys using (k)"
+        twins.check(query)
+        assert "Runtime Filter" in str(twins.con.explain(query))

@@ -53,7 +53,7 @@ pub fn partition(hashes: &[u64], parts: usize) -> Vec<Vec<u32>> {
 }
 
 /// A word for each value, the same for those that SQL calls equal.
-fn key_words(key: &Vector) -> ScalarBuffer<i64> {
+pub fn key_words(key: &Vector) -> ScalarBuffer<i64> {
     let array = match key {
         Vector::Coded(codes, dictionary) if dictionary.entries.len() < codes.len() => {
             return gather(&key_words(&Vector::Flat(dictionary.entries.clone())), codes).into();

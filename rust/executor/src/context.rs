@@ -1,4 +1,4 @@
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use columnar::source::{Counter, Origin, Source};
@@ -43,6 +43,8 @@ pub struct Executor<'a> {
     pub(crate) fleet: Option<&'a dyn Fleet>,
 
     pub(crate) join_keys: Mutex<HashMap<u64, Arc<ValueSet>>>,
+    /// Those of joins above the spectrum layer, which spare it shipping each row that they remove.
+    pub(crate) leader_keys: Mutex<HashSet<u64>>,
     pub(crate) top_bounds: Mutex<HashMap<Column, Arc<TopBound>>>,
     /// By the address of the shared plan.
     pub(crate) shared: Mutex<HashMap<usize, Shared>>,
@@ -60,7 +62,8 @@ pub(crate) fn address(plan: &Plan) -> usize {
 
 impl<'a> Executor<'a> {
     pub fn new(workers: Workers, limits: Limits<'a>) -> Self {
-        let (admitted_bytes, join_keys, top_bounds, shared, work_tables, prepared, scans, steps) = Default::default();
+        let (admitted_bytes, join_keys, leader_keys, top_bounds, shared, work_tables, prepared, scans, steps) =
+            Default::default();
         let Limits { memory, admit_scan, fleet } = limits;
         Self {
             workers,
@@ -69,6 +72,7 @@ impl<'a> Executor<'a> {
             admitted_bytes,
             fleet,
             join_keys,
+            leader_keys,
             top_bounds,
             shared,
             work_tables,

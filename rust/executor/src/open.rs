@@ -176,6 +176,7 @@ impl Executor<'_> {
     /// Counts what leaves the spectrum layer: each thread's partial aggregates, or else the rows themselves.
     fn ship(&self, plan: &Plan, wanted: &[Column]) -> Result<Pipeline> {
         let (fragment, report) = (&plan.inputs[0], self.scan_report(plan).expect("a fragment starts with a scan"));
+        self.leader_keys.lock().extend(self.join_keys.lock().keys());
         let count = move |rows: usize, columns: &[Column]| {
             report.shipped_rows.add(rows);
             report.shipped_bytes.add(rows * columns.iter().map(|column| column.ty.width()).sum::<usize>());

@@ -78,8 +78,6 @@ pub(crate) struct BlockReader {
     /// The source's columns; the first `outputs` are passed on.
     columns: usize,
     outputs: usize,
-    /// Whether join filters are applied however little they remove, because every row kept is shipped.
-    insists: bool,
     blocks: usize,
     /// Not yet added to the report.
     counts: ScanRows,
@@ -88,15 +86,7 @@ pub(crate) struct BlockReader {
 
 impl BlockReader {
     pub fn unfiltered(columns: usize) -> Self {
-        Self {
-            filters: Vec::new(),
-            columns,
-            outputs: columns,
-            insists: false,
-            blocks: 0,
-            counts: ScanRows::default(),
-            report: None,
-        }
+        Self { filters: Vec::new(), columns, outputs: columns, blocks: 0, counts: ScanRows::default(), report: None }
     }
 
     pub fn read(&mut self, block: &mut dyn Block) -> Result<Batch> {
@@ -111,7 +101,6 @@ impl BlockReader {
             let (filter, later) = self.filters[index..].split_first_mut().expect("the index is in range");
             if rows == 0
                 || filter.optional
-                    && !self.insists
                     && filter.pass_rate() > USEFUL_PASS_RATE
                     && !self.blocks.is_multiple_of(REVIEW_BLOCKS * 4)
             {
@@ -235,12 +224,17 @@ impl Executor<'_> {
     fn plan_scan(&self, plan: &Plan, scan: &Scan, wanted: &[Column], counters: Arc<ScanCounters>) -> Result<Pipeline> {
         let resolved = |filter: &Expr| match filter.op {
             Op::JoinKeys(slot) => {
-                self.join_keys.lock().get(&slot).map(|keys| (Expr { op: Op::In(keys.clone()), ..filter.clone() }, true))
+                let optional = !scan.is_external() || !self.leader_keys.lock().contains(&slot);
+                self.join_keys
+                    .lock()
+                    .get(&slot)
+                    .map(|keys| (Expr { op: Op::In(keys.clone()), ..filter.clone() }, optional))
             }
             _ => Some((filter.clone(), false)),
         };
         let (conditions, optional): (Vec<_>, Vec<_>) = scan.filters.iter().filter_map(resolved).unzip();
-        let (columns, has_join_keys) = (columns_read(wanted, &conditions), optional.contains(&true));
+        let columns = columns_read(wanted, &conditions);
+        let has_join_keys = conditions.iter().any(|condition| !scan.filters.contains(condition));
         let filter = |(condition, optional): (&Expr, bool)| {
             let read = condition.columns();
             let cost = 1.0
@@ -302,7 +296,6 @@ impl Executor<'_> {
         let reader = BlockReader {
             filters,
             outputs: wanted.len(),
-            insists: scan.is_external(),
             report: Some(report),
             ..BlockReader::unfiltered(columns.len())
         };

@@ -1,14 +1,18 @@
 use std::borrow::Cow;
 
+use columnar::hash::key_words;
 use columnar::select::{map, members, min_max, offsets, positions, rows_where};
 use columnar::source::Zone;
-use columnar::{ABSENT, Array, Batch, Interner, Value, Values, float_order};
+use columnar::{ABSENT, Array, Batch, Interner, Value, Values, Vector, float_order};
 use foldhash::HashSet;
 
 use crate::compare::keep_valid;
 
 /// Sets up to this size are also kept in order, to prune zones that fall between their values.
 const LISTED_LIMIT: usize = 4096;
+
+/// Of more join keys than this, only hashes are kept: an exact set would repeat the join's own index.
+const EXACT_KEYS: usize = 1 << 15;
 
 /// The values of an IN list, or the keys that a join hashed. It never holds NULL.
 #[derive(Debug)]
@@ -31,6 +35,8 @@ enum Members {
     Ints(HashSet<i64>, Vec<u32>),
     Wides(HashSet<i128>),
     Texts(Interner),
+    /// Only a bit for each hash, so some other values pass too.
+    Hashes(Vec<u32>),
 }
 
 fn as_ints(array: &Array) -> Cow<'_, [i64]> {
@@ -41,22 +47,41 @@ fn as_ints(array: &Array) -> Cow<'_, [i64]> {
 }
 
 /// For each value, a bit of so many 32-bit words, which are a power of two.
-fn hashed_bits(values: &[i64], words: usize) -> Vec<u32> {
+fn hashed_bits(values: &Array, words: usize) -> Vec<u32> {
     let shift = 64 - (words * 32).ilog2();
-    map(values, move |value| ((value as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> shift) as u32)
+    map(&key_words(&Vector::Flat(values.clone())), move |word| {
+        ((word as u64).wrapping_mul(0x9E37_79B9_7F4A_7C15) >> shift) as u32
+    })
+}
+
+fn hash_filter(values: &Array) -> Vec<u32> {
+    let mut filter = vec![0; (values.len() / 2).next_power_of_two().clamp(1 << 12, 1 << 26)];
+    hashed_bits(values, filter.len()).into_iter().for_each(|bit| filter[bit as usize / 32] |= 1 << (bit % 32));
+    filter
 }
 
 impl ValueSet {
     pub fn new(values: &Array) -> Self {
+        Self::with(values, true)
+    }
+
+    /// For a filter that a join repeats, and that may therefore let a few other values pass.
+    pub fn of_join_keys(values: &Array) -> Self {
+        Self::with(values, values.len() <= EXACT_KEYS)
+    }
+
+    fn with(values: &Array, is_exact: bool) -> Self {
         let values = values.without_nulls();
         let members = match &values.values {
+            Values::Int(ints) if let Some(bitmap) = Self::bitmap(ints) => bitmap,
+            _ if !is_exact => Members::Hashes(hash_filter(&values)),
             Values::Wide(values) => Members::Wides(values.iter().copied().collect()),
             Values::Text(values) => {
                 let mut interner = Interner::default();
                 interner.insert(values);
                 Members::Texts(interner)
             }
-            _ => Self::int_members(&as_ints(&values)),
+            _ => Members::Ints(as_ints(&values).iter().copied().collect(), hash_filter(&values)),
         };
         let listed = (values.len() <= LISTED_LIMIT).then(|| {
             let mut listed: Vec<_> = (0..values.len()).map(|row| values.value(row)).collect();
@@ -73,19 +98,15 @@ impl ValueSet {
         }
     }
 
-    fn int_members(values: &[i64]) -> Members {
+    fn bitmap(values: &[i64]) -> Option<Members> {
         let (least, greatest) = min_max(values);
-        let span = greatest.abs_diff(least);
-        if span > (values.len() as u64 * 1024).clamp(1 << 23, 1 << 31) {
-            let mut filter = vec![0; values.len().next_power_of_two().clamp(1 << 10, 1 << 26)];
-            hashed_bits(values, filter.len()).into_iter().for_each(|bit| filter[bit as usize / 32] |= 1 << (bit % 32));
-            return Members::Ints(values.iter().copied().collect(), filter);
-        }
+        let span = Some(greatest.abs_diff(least))
+            .filter(|&span| span <= (values.len() as u64 * 1024).clamp(1 << 23, 1 << 31))?;
         let mut words = vec![0; span as usize / 32 + 2];
         for offset in values.iter().map(|value| value.abs_diff(least) as usize) {
             words[offset / 32] |= 1 << (offset % 32);
         }
-        Members::Bitmap { least, words }
+        Some(Members::Bitmap { least, words })
     }
 
     /// At least the number of distinct values.
@@ -106,14 +127,15 @@ impl ValueSet {
     pub fn select(&self, array: &Array) -> Vec<u32> {
         let rows = match &self.members {
             Members::Bitmap { least, words } => {
-                members(words, &offsets(&as_ints(array), *least, (words.len() * 32 - 1) as u32))
+                members(words, &offsets(array.ints(), *least, (words.len() * 32 - 1) as u32))
             }
             Members::Ints(set, filter) => {
                 let values = as_ints(array);
-                let mut rows = members(filter, &hashed_bits(&values, filter.len()));
+                let mut rows = members(filter, &hashed_bits(array, filter.len()));
                 rows.retain(|&row| set.contains(&values[row as usize]));
                 rows
             }
+            Members::Hashes(filter) => members(filter, &hashed_bits(array, filter.len())),
             Members::Wides(members) => rows_where(array.len(), |row| members.contains(&array.wides()[row])),
             Members::Texts(members) => positions(&members.find(array.strings()), |id| id != ABSENT),
         };
@@ -121,9 +143,12 @@ impl ValueSet {
     }
 }
 
-columnar::packed_as!(ValueSet, Batch, |set| Batch::from_arrays([set.values.clone()], set.values.len()), |rows| Ok(
-    ValueSet::new(&rows.columns[0].flat())
-));
+columnar::packed_as!(
+    ValueSet,
+    (Batch, bool),
+    |set| (Batch::from_arrays([set.values.clone()], set.values.len()), !matches!(set.members, Members::Hashes(_))),
+    |(rows, is_exact)| Ok(ValueSet::with(&rows.columns[0].flat(), is_exact))
+);
 
 impl PartialEq for ValueSet {
     fn eq(&self, other: &Self) -> bool {

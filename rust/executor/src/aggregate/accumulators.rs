@@ -3,6 +3,7 @@
 use arrow::buffer::NullBuffer;
 use columnar::moments::Moments;
 use columnar::select::gather;
+use columnar::sort::head;
 use columnar::{Array, Layout, Result, SqlType, Strings, Vector};
 use expr::decimal::out_of_range;
 use plan::{AggregateCall, AggregateFunction as Function};
@@ -38,9 +39,11 @@ pub(super) fn accumulator(call: &AggregateCall, ty: SqlType) -> Option<Box<dyn A
         Function::Count | Function::Total => {
             Some(Box::new(Count { counts: Vec::new(), sums: call.function == Function::Total }))
         }
-        Function::Min | Function::Max if input.layout() == Layout::Text => {
-            Some(Box::new(TextExtreme { best: Vec::new(), greatest: call.function == Function::Max }))
-        }
+        Function::Min | Function::Max if input.layout() == Layout::Text => Some(Box::new(TextExtreme {
+            best: Vec::new(),
+            heads: Vec::new(),
+            greatest: call.function == Function::Max,
+        })),
         &Function::Variance { sample } => Some(Box::new(Variance { moments: Vec::new(), sample })),
         Function::Sum if input.is_float() => Some(Box::new(Sum::<f64>::new(ty, false))),
         // The sum of a part may be out of range although the whole is not.
@@ -204,14 +207,22 @@ impl Accumulator for Count {
 
 struct TextExtreme {
     best: Vec<Option<String>>,
+    /// The [`head`] of each, turned so that a greater one is better. Most rows lose by that alone.
+    heads: Vec<i64>,
     greatest: bool,
 }
 
 impl Accumulator for TextExtreme {
     fn update(&mut self, groups: Groups, values: Option<&Vector>) -> Result<()> {
         self.best.resize(groups.count, None);
+        self.heads.resize(groups.count, i64::MIN);
         groups.without_nulls(values.expect("only COUNT has no argument"), |Groups { ids, .. }, values| {
             for (&id, text) in ids.iter().zip(values.flat().strings().iter()) {
+                let head = head(text.as_bytes()) ^ -i64::from(!self.greatest);
+                if head < self.heads[id as usize] {
+                    continue;
+                }
+                self.heads[id as usize] = head;
                 match &mut self.best[id as usize] {
                     Some(best) if text == best || (text > best.as_str()) != self.greatest => {}
                     best => text.clone_into(best.get_or_insert_default()),

@@ -1,8 +1,9 @@
 //! Aggregates that go back to each row of their group.
 
+use columnar::select::gather;
 use columnar::source::{Consumer, Source, consume_batch};
 use columnar::task::checkpoint;
-use columnar::{Batch, Dictionary, Result, Vector};
+use columnar::{Batch, Dictionary, Result, Vector, Workers};
 use expr::Column;
 use plan::Aggregate;
 
@@ -11,10 +12,14 @@ use super::spilled::ONE_GROUP;
 use super::table::GroupTable;
 use crate::Executor;
 use crate::collect::Overflow;
+use crate::piles::{PILES, Piles, Rule};
 use crate::pipeline::Pipeline;
 use crate::sort::with_operands;
 use crate::spill::{Buckets, Part};
 use crate::steps::{Projection, columns_for};
+
+/// If nearly all the rows of so many blocks have keys of their own, one table of them all would miss the cache.
+const SAMPLED_BLOCKS: usize = 16;
 
 struct Beside {
     aggregate: Aggregate,
@@ -24,6 +29,27 @@ struct Beside {
 }
 
 impl Beside {
+    /// A table of the batches, and each row's group in it.
+    fn grouped(&self, batches: &[Batch]) -> Result<(GroupTable<'_>, Vec<Vec<u32>>)> {
+        let mut table = GroupTable::new(&self.aggregate);
+        let groups = batches.iter().map(|rows| checkpoint().and_then(|()| table.update(&rows.project(&self.operands))));
+        groups.collect::<Result<_>>().map(|groups| (table, groups))
+    }
+
+    /// Each thread groups a share of the rows, and the first share's table takes in the others.
+    fn outputs(&self, batches: &[Batch], workers: Workers) -> Result<Vec<Batch>> {
+        let shares = if self.aggregate.is_holistic() { 1 } else { workers.threads() };
+        let shares = workers.map(batches.chunks(batches.len().div_ceil(shares).max(1)), |share| self.grouped(share))?;
+        let mut shares = shares.into_iter();
+        let Some((mut table, mut groups)) = shares.next() else { return Ok(Vec::new()) };
+        for (other, own) in shares {
+            let merged = table.merge(&other.into_partial()?)?;
+            groups.extend(workers.map(own, |ids| Ok(gather(&merged, &ids)))?);
+        }
+        let output = self.finish(table.sorting_with(workers))?;
+        Ok(batches.iter().zip(groups).map(|(rows, groups)| output(rows, groups)).collect())
+    }
+
     /// Gives what makes the output from some rows and their groups.
     fn finish(&self, table: GroupTable) -> Result<impl Fn(&Batch, Vec<u32>) -> Batch> {
         let results: Vec<_> = table.finish()?.columns[self.aggregate.keys.len()..]
@@ -35,6 +61,20 @@ impl Beside {
             output.columns.extend(results.iter().map(|results| Vector::Coded(groups.clone(), results.clone())));
             output
         })
+    }
+}
+
+/// Each pile is grouped by whoever reads it.
+struct Piled(Beside, Piles);
+
+impl Source for Piled {
+    fn morsels(&self) -> usize {
+        PILES
+    }
+
+    fn read(&self, morsel: usize, consume: &mut Consumer<'_>) -> Result<()> {
+        let batches = self.0.outputs(&Vec::from_iter(self.1.blocks(morsel)), Workers::ONE)?;
+        batches.iter().try_fold(true, |wants_more, rows| Ok(wants_more && consume_batch(rows, consume)?)).map(drop)
     }
 }
 
@@ -84,12 +124,24 @@ impl Executor<'_> {
             let parts = buckets.parts(self.working_bytes());
             return Ok(Pipeline::of_source(Spilled(beside, buckets, parts), width));
         };
-        let mut table = GroupTable::new(&beside.aggregate).sorting_with(self.workers);
-        let groups =
-            kept.iter().map(|(_, rows)| checkpoint().and_then(|()| table.update(&rows.project(&beside.operands))));
-        let groups = groups.collect::<Result<Vec<_>>>()?;
-        let output = beside.finish(table)?;
-        let batches: Vec<_> = kept.iter().zip(groups).map(|((_, rows), groups)| output(rows, groups)).collect();
+        let (batches, keys): (Vec<_>, _) =
+            (kept.into_iter().map(|(_, rows)| rows).collect(), beside.aggregate.keys.len());
+        let workers = self.workers.for_rows(batches.iter().map(|rows| rows.rows).sum());
+        let is_costly = || {
+            let some = || {
+                batches.iter().flat_map(Batch::blocks).step_by(batches.len() / SAMPLED_BLOCKS + 1).take(SAMPLED_BLOCKS)
+            };
+            let groups = || beside.grouped(&Vec::from_iter(some())).map_or(0, |(table, _)| table.groups());
+            beside.aggregate.is_holistic() || groups() * 10 > some().map(|rows| rows.rows).sum::<usize>() * 9
+        };
+        // The rule goes by the first columns.
+        if keys > 0
+            && beside.operands[..keys].iter().copied().eq(0..keys)
+            && let Some(rule) = Rule::by_hash(&batches, keys, workers).filter(|_| is_costly())
+        {
+            return Ok(Pipeline::of_source(Piled(beside, Piles::of(batches, &rule, workers)?), width).holding(held));
+        }
+        let batches = beside.outputs(&batches, workers)?;
         held.release(held.bytes() / 2);
         Ok(Pipeline::of_batches(&batches, width, self.workers.threads()).holding(held))
     }

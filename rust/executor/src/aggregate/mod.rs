@@ -236,7 +236,7 @@ impl Executor<'_> {
         // One thread need only insert the smaller tables; together they must insert everything, and first partition it.
         if all - largest < SERIAL_MERGE_GROUPS.max(all * 3 / 2 / self.workers.threads()) {
             let mut merged = tables.pop().expect("there is a table");
-            tables.into_iter().try_for_each(|table| merged.merge(&table.into_partial()?))?;
+            tables.into_iter().try_for_each(|table| merged.merge(&table.into_partial()?).map(drop))?;
             return Ok(vec![merged.finish()?]);
         }
         let parts = self.workers.threads() * 2;
@@ -246,7 +246,7 @@ impl Executor<'_> {
         })?;
         self.workers.map(0..parts, |part| {
             let mut merged = GroupTable::new(aggregate);
-            partials.iter().try_for_each(|(rows, partial)| merged.merge(&partial.take(&rows[part])))?;
+            partials.iter().try_for_each(|(rows, partial)| merged.merge(&partial.take(&rows[part])).map(drop))?;
             merged.finish()
         })
     }

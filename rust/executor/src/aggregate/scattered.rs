@@ -70,7 +70,9 @@ impl Scattered {
         let mut table = GroupTable::new(aggregate);
         table.expect_keys(self.sample.len());
         self.rows.blocks(pile).try_for_each(|rows| checkpoint().and_then(|()| table.add(&rows)))?;
-        self.partials.blocks(pile).try_for_each(|partial| table.merge(&Partial::from_batch(&partial, aggregate)))?;
+        self.partials
+            .blocks(pile)
+            .try_for_each(|partial| table.merge(&Partial::from_batch(&partial, aggregate)).map(drop))?;
         Ok(table)
     }
 

@@ -27,7 +27,7 @@ impl Source for SpilledGroups {
         let _held = self.has_rows.then(|| self.buckets.reserve(part, ONE_GROUP)).transpose()?;
         let mut add = |batch: Batch, _| match self.has_rows {
             true => table.update(&batch).map(|_| true),
-            false => table.merge(&Partial::from_batch(&batch, &self.aggregate)).map(|()| true),
+            false => table.merge(&Partial::from_batch(&batch, &self.aggregate)).map(drop).map(|()| true),
         };
         self.buckets.read(part, &mut add)?;
         consume_batch(&table.finish()?, consume).map(drop)

@@ -105,7 +105,7 @@ impl<'a> GroupTable<'a> {
     /// Like [`Self::update`], where no row's group is needed.
     pub fn add(&mut self, batch: &Batch) -> Result<()> {
         if self.aggregate.phase == Phase::Final {
-            return self.merge(&Partial::from_batch(batch, self.aggregate));
+            return self.merge(&Partial::from_batch(batch, self.aggregate)).map(drop);
         }
         let only_counts = batch.columns.len() == self.aggregate.keys.len();
         let Some((keys, counts)) = only_counts.then(|| combinations::tally(&batch.columns, batch.rows)).flatten()
@@ -113,10 +113,10 @@ impl<'a> GroupTable<'a> {
             return self.update(batch).map(drop);
         };
         let states = vec![vec![Array::from(counts)]; self.calls.len()];
-        self.merge_block(&keys, keys[0].len(), &states)
+        self.merge_block(&keys, keys[0].len(), &states).map(drop)
     }
 
-    fn merge_block(&mut self, keys: &[Vector], rows: usize, states: &[Vec<Array>]) -> Result<()> {
+    fn merge_block(&mut self, keys: &[Vector], rows: usize, states: &[Vec<Array>]) -> Result<Vec<u32>> {
         let ids = self.assign(keys, rows);
         let groups = Groups { ids: &ids, count: self.groups(), single: false };
         for (call, state) in self.calls.iter_mut().zip(states) {
@@ -124,17 +124,23 @@ impl<'a> GroupTable<'a> {
                 accumulator.merge(groups, state)?;
             }
         }
-        Ok(())
+        Ok(ids)
     }
 
-    pub fn merge(&mut self, partial: &Partial) -> Result<()> {
+    /// Returns the group that each of the partial's has joined.
+    pub fn merge(&mut self, partial: &Partial) -> Result<Vec<u32>> {
+        let mut ids = Vec::with_capacity(partial.groups);
         for start in (0..partial.groups).step_by(BLOCK_ROWS) {
             columnar::task::checkpoint()?;
             let rows = BLOCK_ROWS.min(partial.groups - start);
             let block = partial.map(rows, |array| array.slice(start, rows));
-            self.merge_block(&block.keys.into_iter().map(Vector::Flat).collect::<Vec<_>>(), rows, &block.states)?;
+            ids.extend(self.merge_block(
+                &block.keys.into_iter().map(Vector::Flat).collect::<Vec<_>>(),
+                rows,
+                &block.states,
+            )?);
         }
-        Ok(())
+        Ok(ids)
     }
 
     /// Holistic calls have no partial state; tables that have them are never merged.

@@ -22,6 +22,7 @@ impl Executor<'_> {
         open: &OpenShare,
         consume: &mut (dyn FnMut(Batch) -> Result<bool> + Send),
     ) -> Result<Reply> {
+        self.leader_keys.lock().extend(job.join_keys.keys());
         *self.join_keys.lock() = job.join_keys;
         let plan = self.assemble(job.top, &mut |is_external| {
             open(&shares.pop().ok_or_else(|| error!(Internal, "a fragment lacks a table"))?, is_external)

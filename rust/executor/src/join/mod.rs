@@ -115,7 +115,7 @@ impl Executor<'_> {
         let values = Vector::concat(key.ty.layout(), values).flat();
         let values =
             if key.op == expr::Op::Unpadded { values.map_strings(Strings::without_trailing_blanks) } else { values };
-        self.join_keys.lock().insert(slot, Arc::new(ValueSet::new(&values)));
+        self.join_keys.lock().insert(slot, Arc::new(ValueSet::of_join_keys(&values)));
     }
 
     /// Hands the keys of a join's right rows to the scans, before any table is built of them.

@@ -15,6 +15,8 @@ use regex_automata::util::start;
 use regex_automata::{Anchored, MatchKind};
 
 const LANES: usize = 32;
+/// So many lanes' states stay in registers.
+const REGISTERS: usize = 8;
 /// Texts are fetched so many bytes at a time.
 const PIECE: usize = 16;
 const STEP_LIMIT: usize = 15 * PIECE;
@@ -83,14 +85,18 @@ impl Table {
         // Each is one more than a match's distance.
         let mut ends = [0u8; LANES];
         for first in (0..STEP_LIMIT).step_by(PIECE) {
-            let pieces: [_; LANES] = std::array::from_fn(|lane| piece::<BACKWARDS>(texts[lane], first));
-            let mut trace = [[DEAD; LANES]; PIECE];
-            for (step, reached) in trace.iter_mut().enumerate() {
-                for lane in 0..LANES {
-                    states[lane] = self.next[usize::from(states[lane])][usize::from(pieces[lane][step])];
-                    reached[lane] = states[lane];
+            let (pieces, mut trace) = (pieces::<BACKWARDS>(texts, first), [[DEAD; LANES]; PIECE]);
+            for lanes in (0..LANES).step_by(REGISTERS) {
+                let mut own: [_; REGISTERS] = std::array::from_fn(|lane| states[lanes + lane]);
+                for (step, reached) in trace.iter_mut().enumerate() {
+                    for (lane, state) in (lanes..).zip(&mut own) {
+                        let byte = pieces[lane][if BACKWARDS { PIECE - 1 - step } else { PIECE + step }];
+                        *state = self.next[usize::from(*state)][usize::from(byte)];
+                        reached[lane] = *state;
+                    }
                 }
             }
+            states = trace[PIECE - 1];
             for (reached, end) in trace.iter().zip(first as u8 + 1..) {
                 ends = std::array::from_fn(|lane| ends[lane].max(if reached[lane] >= MATCHED { end } else { 0 }));
             }
@@ -105,18 +111,21 @@ impl Table {
     }
 }
 
-/// The bytes that come after `skipped` in the direction of reading, and then [`END`]s.
-#[inline(always)]
-fn piece<const BACKWARDS: bool>(text: &[u8], skipped: usize) -> [u8; PIECE] {
-    let Some(last) = text.len().checked_sub(PIECE) else {
-        let byte = |at: usize| text.get(if BACKWARDS { text.len().wrapping_sub(at + 1) } else { at });
-        return std::array::from_fn(|step| byte(skipped + step).copied().unwrap_or(END));
-    };
-    // Near the end, this loads the last whole piece and shifts out what was read.
-    let loaded = skipped.min(last);
-    let bytes = *text[if BACKWARDS { last - loaded } else { loaded }..].first_chunk().expect("a piece is left");
-    let bytes = if BACKWARDS { u128::from_be_bytes(bytes) } else { u128::from_le_bytes(bytes) };
-    (!(!bytes).unbounded_shr((skipped - loaded) as u32 * 8)).to_le_bytes()
+/// From the middle of each array on, in the direction of reading: a text's bytes after `skipped`, and then [`END`]s.
+#[inline(never)]
+fn pieces<const BACKWARDS: bool>(texts: &[&[u8]; LANES], skipped: usize) -> [[u8; 2 * PIECE]; LANES] {
+    let mut pieces = [[END; 2 * PIECE]; LANES];
+    for (text, piece) in texts.iter().zip(&mut pieces) {
+        let place = |from: usize, length: usize, all: usize| if BACKWARDS { all - from - length } else { from };
+        // Near the end, the last whole piece is copied so that what was read lies before the middle.
+        let mut copy = |length: usize| {
+            let from = skipped.min(text.len() - length);
+            let to = place(PIECE - (skipped - from).min(length), length, 2 * PIECE);
+            piece[to..][..length].copy_from_slice(&text[place(from, length, text.len())..][..length]);
+        };
+        if text.len() >= PIECE { copy(PIECE) } else { copy(text.len()) }
+    }
+    pieces
 }
 
 pub(super) struct Automaton {

@@ -25,6 +25,8 @@ use crate::stored::{Stored, deliver, from_arrow, guarded};
 
 /// Each split of a row group reads the dictionaries again, so none is made smaller than this.
 const SPLIT_BLOCKS: usize = 32;
+/// The same, where threads would otherwise have nothing to do.
+const IDLE_SPLIT_BLOCKS: usize = 12;
 
 pub(super) struct ScannedFile {
     pub data: Arc<DataFile>,
@@ -98,13 +100,14 @@ pub(crate) fn split<'a>(
         skipped.add(groups.extract_if(.., |group| group.blocks.is_empty()).count());
     }
     let threads = reading.request.threads;
-    let fair_share = (groups.iter().map(|group| group.blocks.len()).sum::<usize>() / threads).max(SPLIT_BLOCKS);
+    let fair_share = groups.iter().map(|group| group.blocks.len()).sum::<usize>().div_ceil(threads);
+    let least = fair_share.clamp(IDLE_SPLIT_BLOCKS, SPLIT_BLOCKS);
     for group in groups.into_iter().map(Arc::new) {
         let (blocks, ranges) = (group.blocks.len(), group.ranges());
         let step = if threads == 1 {
             blocks
         } else {
-            blocks.div_ceil((blocks * 2 / fair_share).clamp(1, blocks.div_ceil(SPLIT_BLOCKS)))
+            blocks.div_ceil((blocks * 2 / fair_share.max(least)).clamp(1, blocks.div_ceil(least)))
         };
         let part = |first: usize| {
             let (group, own) = (group.clone(), first..blocks.min(first + step));

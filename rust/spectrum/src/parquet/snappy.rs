@@ -83,6 +83,12 @@ impl Decoder<'_> {
             return Some(());
         };
         let first = self.out.len().checked_sub(offset).filter(|&first| first >= self.start && offset > 0)?;
+        // A long run is many equal tags, which make one copy.
+        let own = &self.input[self.at - 1 - extra..self.at];
+        let repeats =
+            self.input[self.at..].chunks_exact(own.len()).take_while(|next| next[0] == own[0] && *next == own).count();
+        let stop = Some(stop + repeats * length).filter(|&stop| stop <= end)?;
+        self.at += repeats * own.len();
         // A copy that overlaps itself repeats a pattern, which doubles each time.
         while self.out.len() < stop {
             self.out.extend_from_within(first..self.out.len().min(first + stop - self.out.len()));
