@@ -1,4 +1,4 @@
-"""Joins on inequalities, outer joins that keep only the unmatched, and indexes that are built in parts."""
+"""Joins on inequalities and alternatives, outer joins that keep only the unmatched, and large indexes."""
 
 from decimal import Decimal
 
@@ -22,6 +22,11 @@ CONDITIONS = [
     "p.k = r.k and v between lo and hi",
     "p.k = r.k and v <= lo and w > lo",
     "lo between v and w",
+    "v = lo or w = hi",
+    "v = lo or (v = hi and p.k <> r.k) or (w = hi and r.n > 9)",
+    "(v = lo or v = hi) and w > hi",
+    "v = lo or (p.k = r.k and r.n < 3)",
+    "v = lo or (w > hi and r.n < 3)",
 ]
 
 
@@ -50,7 +55,7 @@ def ranges(request):
 
 
 @pytest.mark.parametrize("condition", CONDITIONS)
-def test_inequalities(ranges, condition):
+def test_conditions(ranges, condition):
     for kind in ("inner", "left", "right", "full"):
         ranges.check(f"select p.n, r.n as m from p {kind} join r on {condition}")
     for exists in ("exists", "not exists"):
@@ -62,8 +67,9 @@ def test_a_guarded_operand_does_not_fail():
     with open_twins() as twins:
         twins.store("a", {"x": np.arange(200) % 5})
         twins.store("b", {"y": np.arange(100)})
-        query = "select x, y from a left join b on x <> 0 and y < 100 / x"
-        twins.check(query, query.replace("/ x", "// nullif(x, 0)"))
+        for condition in ("x <> 0 and y < 100 / x", "x = y or (x <> 0 and y = 100 / x)"):
+            query = f"select x, y from a left join b on {condition}"
+            twins.check(query, query.replace("/ x", "// nullif(x, 0)"))
 
 
 @pytest.mark.parametrize(

@@ -224,3 +224,49 @@ def test_regular_expressions(con, letters):
     for like in ["%a_c%", "_b%", "%c_", "%_%", "%.%_.%"]:
         matches = re.compile(re.escape(like).replace("%", ".*").replace("_", ".")).fullmatch
         check(con, stored, f"s like '{like}'", lambda s, matches=matches: bool(matches(s)))
+
+
+@pytest.mark.parametrize(("precision", "scale"), [(9, 2), (18, 0), (18, 5), (38, 3)])
+def test_floats_as_decimals(con, precision, scale):
+    halves = [float(value) for value in decimals(13, 10 ** (6 + scale), scale + 1)]
+    values = [math.nextafter(value, [value, 0, math.inf][n % 7 % 3]) for n, value in enumerate(halves)]
+    stored = store(con, f=("float8", values))
+    cast = f"f::decimal({precision},{scale})"
+    check(con, stored, cast, lambda f: to_places(Decimal(repr(f)), scale, ROUND_HALF_UP))
+    with pytest.raises(slicehouse.DataError):
+        con.sql("select f::decimal(4,2) from t")
+
+
+def test_seconds_as_timestamps(con):
+    stored = store(con, e=("int", np.random.default_rng(14).integers(-(2**31), 2**31, COUNT).tolist()))
+    epoch = datetime(1970, 1, 1)
+    check(con, stored, "timestamp 'epoch' + e * interval '1 second'", lambda e: epoch + timedelta(seconds=e))
+    check(
+        con,
+        stored,
+        "timestamp 'epoch' + interval '2 second' / 4 * e",
+        lambda e: epoch + timedelta(seconds=e / 2),
+    )
+
+
+def test_functions_of_several_dictionaries(con):
+    random = np.random.default_rng(15)
+    words, digits = random.choice(["x", "yy", "a long word, too"], 9000), random.choice(list("0123"), 9000)
+    stored = store(con, w=("varchar(20)", words.tolist()), d=("varchar(1)", digits.tolist()))
+    check(con, stored, "w || '-' || d", lambda w, d: f"{w}-{d}")
+    check(con, stored, "repeat(w, d::int)", lambda w, d: w * int(d))
+    check(
+        con,
+        stored,
+        "case when d <> '0' then split_part(w, ' ', d::int) else left(w, 0) || left(d, 0) end",
+        lambda w, d: ["", *w.split(), "", ""][int(d)],
+    )
+
+
+def test_random_numbers(con):
+    store(con, one=("int", [1] * 20_000))
+    [(distinct, least, mean, greatest)] = rows(
+        con, "select count(distinct r), min(r), avg(r), max(r) from (select random() as r from t)"
+    )
+    assert distinct == 20_000
+    assert 0 <= least < 0.01 < 0.45 < mean < 0.55 < 0.99 < greatest < 1

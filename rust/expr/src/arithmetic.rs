@@ -222,6 +222,15 @@ fn floats(args: &[Vector], rows: usize, operator: Operator, ty: SqlType) -> Resu
     Ok(results)
 }
 
+/// A constant interval without months, times floats.
+fn multiples(args: &[Vector]) -> Option<Array> {
+    let (0, length) = interval_parts(constant_exact(&args[0])?) else { return None };
+    let length = length as f64;
+    let micros = map(args[1].flat().floats(), move |factor| (length * factor).round());
+    let all_fit = positions(&micros, |micros| micros.abs() < 4e18).len() == micros.len();
+    all_fit.then(|| map(&map(&micros, whole_part), |micros| interval(0, micros.into())).into())
+}
+
 fn temporal(mut call: Call, operator: Operator) -> Result<Expr> {
     use SqlType::{BigInt, Date, Double, Integer, Interval, Timestamp, TimestampTz};
     let rank = |ty: SqlType| [ty.has_date(), ty.is_time(), ty == Interval, true].iter().position(|&is| is);
@@ -263,14 +272,17 @@ fn temporal(mut call: Call, operator: Operator) -> Result<Expr> {
             Ok((row.exact(0) + micros).rem_euclid(MICROS_PER_DAY.into()) as i64)
         }),
         Add | Subtract if a == Interval && b == Interval => exact(call, operator, Interval),
-        Multiply | Divide if a == Interval && b.is_numeric() => call.takes(&[a, Double])?.exacts(a, move |row| {
-            if operator == Divide && row.float(1) == 0.0 {
-                return Err(division_by_zero());
-            }
-            let (months, micros) = interval_parts(row.exact(0));
-            let scale = |value: f64| if operator == Divide { value / row.float(1) } else { value * row.float(1) };
-            Ok(calendar::fractional_interval(scale(months.into()), scale(micros as f64)))
-        }),
+        Multiply | Divide if a == Interval && b.is_numeric() => call
+            .takes(&[a, Double])?
+            .shortcut(move |args| multiples(args).filter(|_| operator == Multiply))
+            .exacts(a, move |row| {
+                if operator == Divide && row.float(1) == 0.0 {
+                    return Err(division_by_zero());
+                }
+                let (months, micros) = interval_parts(row.exact(0));
+                let scale = |value: f64| if operator == Divide { value / row.float(1) } else { value * row.float(1) };
+                Ok(calendar::fractional_interval(scale(months.into()), scale(micros as f64)))
+            }),
         _ => return Err(call.mismatch()),
     })
 }

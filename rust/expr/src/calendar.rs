@@ -128,6 +128,7 @@ pub fn checked_date(days: i64) -> Result<i64> {
     if DAYS.contains(&days) { Ok(days) } else { Err(error!(Data, "date out of range")) }
 }
 
+#[inline]
 pub fn checked_timestamp(micros: i128) -> Result<i64> {
     let timestamp = i64::try_from(micros).ok().filter(|&micros| DAYS.contains(&split(micros).0));
     timestamp.ok_or_else(|| error!(Data, "timestamp out of range"))
@@ -195,7 +196,11 @@ pub fn shift_months(timestamp: i64, months: i64, pick_day: impl Fn(Civil, Civil)
 }
 
 /// Keeps the day number, clamped to the month's end.
+#[inline]
 pub fn add_months(timestamp: i64, months: i64) -> Result<i64> {
+    if months == 0 {
+        return Ok(timestamp);
+    }
     shift_months(timestamp, months, |from, month| from.day.min(month.days_in_month()))
 }
 

@@ -5,7 +5,7 @@ use columnar::select::{map, min_max, positions};
 use columnar::{Array, Batch, Misfit, Result, SqlType, Strings, Value, Vector, bail, error, trim_blanks};
 use serde::{Deserialize, Serialize};
 
-use crate::calendar::{MICROS_PER_DAY, checked_timestamp, split};
+use crate::calendar::{MICROS_PER_DAY, checked_timestamp, quotients, split};
 use crate::decimal::{self, out_of_range, power_of_ten};
 use crate::function::{Call, Row, ints_below, map_exact, whole_part};
 use crate::recipe::Binder;
@@ -212,13 +212,19 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
             call.shortcut(shortcut)
                 .exacts(to, |row| Ok(Some(row.float(0).round() as i128).filter(|_| !row.float(0).is_nan())))
         }
-        (Real | Double, Decimal(_, scale)) => call.exacts(to, move |row: &Row| {
-            // Through the shortest text that reads back as the float, so that 2.675 rounds as it is written.
-            let text = if from == Real { format!("{:e}", row.float(0) as f32) } else { format!("{:e}", row.float(0)) };
-            Ok(text::number::parse_decimal(text.as_bytes(), scale, true))
-        }),
+        (Real | Double, Decimal(..)) => call
+            .shortcut(move |args| round_doubles(&args[0], to).filter(|_| from == Double))
+            .exacts(to, move |row: &Row| {
+                // Through the shortest text that reads back as the float, so that 2.675 rounds as it is written.
+                let text =
+                    if from == Real { format!("{:e}", row.float(0) as f32) } else { format!("{:e}", row.float(0)) };
+                Ok(text::number::parse_decimal(text.as_bytes(), to.scale(), true))
+            }),
         (Date, Timestamp) => call.never_fails().ints(to, |row| Ok(row.int(0).saturating_mul(MICROS_PER_DAY))),
-        (Timestamp, Date) => call.never_fails().ints(to, |row| Ok(split(row.int(0)).0)),
+        (Timestamp, Date) => call
+            .never_fails()
+            .shortcut(|args| Some(quotients(args[0].flat().ints(), 0, MICROS_PER_DAY).into()))
+            .ints(to, |row| Ok(split(row.int(0)).0)),
         (Timestamp, Time) | (TimestampTz, TimeTz) => call.never_fails().ints(to, |row| Ok(split(row.int(0)).1)),
         (Timestamp, TimestampTz) | (TimestampTz, Timestamp) if zone == TimeZoneRule::UTC => unchanged(call),
         (Timestamp, TimestampTz) => call.ints(to, move |row| checked_timestamp(zone.to_utc(row.int(0)).into())),
@@ -228,6 +234,19 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
         (Time, TimeTz) | (TimeTz, Time) => unchanged(call),
         _ => bail!(Programming, "cannot cast type {} to {}", from.name(), to.name()),
     })
+}
+
+/// Rounds as the shortest text of each would. Below 15 digits, that text is a half only if the double is the nearest to it.
+fn round_doubles(values: &Vector, to: SqlType) -> Option<Array> {
+    let (values, one) = (values.flat(), Some(power_of_ten(to.scale()) as f64).filter(|_| to.scale() <= 18)?);
+    let limit = to.range().1.min(10i128.pow(13)) as f64;
+    let all_fit = positions(values.floats(), move |value| value.abs() * one < limit).len() == values.len();
+    let rounded = move |value: f64| {
+        let below = (value.abs() * one).floor();
+        whole_part((below + f64::from(u8::from(value.abs() >= (below + 0.5) / one))).copysign(value))
+    };
+    let rounded = Array::from(all_fit.then(|| map(values.floats(), rounded))?);
+    Some(if to.layout() == columnar::Layout::Wide { rounded.widened() } else { rounded })
 }
 
 /// The nearest REAL, unless the value is too large for one.

@@ -21,7 +21,10 @@ pub(crate) fn keep_valid(mut rows: Vec<u32>, array: &Array) -> Vec<u32> {
 
 /// Takes flat or constant vectors of one layout.
 pub(crate) fn select(comparison: Comparison, left: &Vector, right: &Vector) -> Vec<u32> {
-    if comparison == Comparison::Same {
+    let is_never_null = |side: &Vector| side.entries().nulls.is_none();
+    if comparison == Comparison::Same && (is_never_null(left) || is_never_null(right)) {
+        return select(Comparison::Eq, left, right);
+    } else if comparison == Comparison::Same {
         let (left_array, right_array) = (left.flat(), right.flat());
         let mut different = vec![true; left.len()];
         select(Comparison::Eq, left, right).iter().for_each(|&row| different[row as usize] = false);

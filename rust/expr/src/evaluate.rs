@@ -3,11 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use columnar::select::{code_range, complement, gather, positions, rows_where};
+use columnar::select::{code_range, complement, gather, map_pairs, positions, rows_where};
 use columnar::{Array, Batch, Dictionary, Layout, Result, Strings, Vector, error};
 
 use crate::grain::Grains;
-use crate::{Column, Expr, Op, compare};
+use crate::{Column, Expr, Function, Op, compare};
 
 /// Holds caches, so each thread needs its own clone.
 #[derive(Clone)]
@@ -143,6 +143,28 @@ impl PerEntry {
     }
 }
 
+/// As kernels take their arguments: flat or constant.
+fn decoded(vector: Vector) -> Vector {
+    if let Vector::Coded(..) = vector { Vector::Flat(vector.flat()) } else { vector }
+}
+
+/// Calls a function of text once for each combination of its arguments' entries, if those are far fewer than the rows.
+fn per_combination(function: &Function, args: &[Vector], layout: Layout, rows: usize) -> Option<Vector> {
+    let is_costly = layout == Layout::Text || args.iter().any(|arg| arg.entries().layout() == Layout::Text);
+    let times = |count: usize, arg: &Vector| Some(count * arg.entries().len()).filter(|count| count * 3 <= rows);
+    let count = args.iter().try_fold(1, times).filter(|_| is_costly && function.instance.is_none())?;
+    let (mut codes, mut stride) = (vec![0; rows], 1);
+    let spread = |arg: &Vector| {
+        let Vector::Coded(own, dictionary) = arg else { return Vector::Constant(arg.entries().clone(), count) };
+        let (step, entries) = (stride, dictionary.entries.len() as u32);
+        (codes, stride) = (map_pairs(&codes, own, move |code, own| code + own * step), step * entries);
+        Vector::Flat(dictionary.entries.take(&Vec::from_iter((0..count as u32).map(|code| code / step % entries))))
+    };
+    // A combination that fails may have no row.
+    let results = (function.kernel)(&Vec::from_iter(args.iter().map(spread)), count).ok()?;
+    Some(Vector::Coded(codes.into(), Dictionary::new(results)))
+}
+
 fn true_rows(condition: &Vector) -> Vec<u32> {
     match condition {
         Vector::Coded(codes, dictionary) => dictionary.true_rows(codes),
@@ -238,12 +260,6 @@ impl Node {
 }
 
 impl Operation {
-    /// The arguments as kernels take them: flat or constant.
-    fn operands(&mut self, rows: Rows) -> Result<Vec<Vector>> {
-        let decoded = |vector| if let Vector::Coded(..) = vector { Vector::Flat(vector.flat()) } else { vector };
-        self.args.iter_mut().map(|arg| arg.evaluate(rows).map(decoded)).collect()
-    }
-
     fn evaluate(&mut self, rows: Rows) -> Result<Vector> {
         let count = rows.count();
         match self.op {
@@ -254,7 +270,13 @@ impl Operation {
             Op::Coalesce => return self.coalesce(rows),
             _ => {}
         }
-        let args = self.operands(rows)?;
+        let args = self.args.iter_mut().map(|arg| arg.evaluate(rows)).collect::<Result<Vec<_>>>()?;
+        if let Op::Call(function) = &self.op
+            && let Some(coded) = per_combination(function, &args, self.layout, count)
+        {
+            return Ok(coded);
+        }
+        let args: Vec<_> = args.into_iter().map(decoded).collect();
         let nulls = || crate::function::any_null(&args, count);
         Ok(Vector::Flat(match &self.op {
             Op::Call(function) if let Some(coded) = self.grains.evaluate(function, &args) => return Ok(coded),
@@ -277,7 +299,10 @@ impl Operation {
     fn select(&mut self, rows: Rows) -> Result<Vec<u32>> {
         match self.op.clone() {
             _ if rows.count() == 0 => Ok(Vec::new()),
-            Op::Compare(comparison) => self.operands(rows).map(|args| compare::select(comparison, &args[0], &args[1])),
+            Op::Compare(comparison) => {
+                let (left, right) = (self.args[0].evaluate(rows)?, self.args[1].evaluate(rows)?);
+                Ok(compare::select(comparison, &decoded(left), &decoded(right)))
+            }
             Op::In(set) => Ok(set.select(&self.args[0].evaluate(rows)?.flat())),
             Op::IsNull => Ok(self.args[0].evaluate(rows)?.flat().null_rows()),
             Op::And => {

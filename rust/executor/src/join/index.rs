@@ -4,7 +4,7 @@ use columnar::hash::{hash_keys, partition};
 use columnar::task::checkpoint;
 use columnar::{ABSENT, BLOCK_ROWS, Batch, Layout, Result, Workers};
 use expr::Op;
-use plan::{Join, JoinKey, Movement};
+use plan::JoinKey;
 
 use super::ranked::RankedKeys;
 use super::sorted::SortedKeys;
@@ -33,9 +33,17 @@ fn together(rows: usize, parts: impl Iterator<Item = (Vec<u32>, Vec<u32>, u32)>)
 }
 
 impl Index {
-    /// Also gives each row's id.
-    pub fn new(values: &Batch, keys: &[JoinKey], join: &Join, workers: Workers) -> Result<(Self, Vec<u32>)> {
-        if let Movement::Collocated { merge: true, .. } = join.movement {
+    /// Also gives each row's id, which is [`ABSENT`] if a NULL keeps it from matching; and how many ids there are.
+    pub fn new(values: &Batch, keys: &[JoinKey], merges: bool, workers: Workers) -> Result<(Self, Vec<u32>, usize)> {
+        let (index, mut ids) = Self::numbering(values, keys, merges, workers)?;
+        let distinct = ids.iter().map(|id| id.wrapping_add(1)).max().unwrap_or(0) as usize;
+        let null_keys = keys.iter().zip(&values.columns).filter(|(key, _)| !key.nulls_match);
+        null_keys.flat_map(|(_, values)| values.null_rows()).for_each(|row| ids[row as usize] = ABSENT);
+        Ok((index, ids, distinct))
+    }
+
+    fn numbering(values: &Batch, keys: &[JoinKey], merges: bool, workers: Workers) -> Result<(Self, Vec<u32>)> {
+        if merges {
             let (sorted, ids) = SortedKeys::new(values.columns[0].entries());
             return Ok((Self::Sorted(sorted), ids));
         }

@@ -1,5 +1,6 @@
 //! Hash joins. The right input is collected and indexed; the left streams past it.
 
+mod alternatives;
 mod bands;
 mod index;
 mod lists;
@@ -11,6 +12,7 @@ mod table;
 
 use std::sync::Arc;
 
+use alternatives::Alternatives;
 use bands::Inequalities;
 use columnar::hash::{hash_vector, partition};
 use columnar::source::{Consumer, Source, consume_batch};
@@ -43,6 +45,7 @@ struct Blueprint {
     left_keys: Projection,
     residual: Option<(Evaluator, Vec<Side>)>,
     inequalities: Option<Inequalities>,
+    alternatives: Option<Alternatives>,
     outputs: Vec<(Side, columnar::Layout)>,
 }
 
@@ -77,6 +80,7 @@ impl Executor<'_> {
             left_keys: Projection::new(keys.iter().map(|key| key.left.padded()), &left_columns)?,
             residual: residual.map(|residual| (residual, tested.iter().map(side).collect())),
             inequalities: Inequalities::of(&others, &left_columns, &right_columns)?,
+            alternatives: Alternatives::of(&others, &left_columns, &right_columns)?.filter(|_| keys.is_empty()),
             outputs: wanted.iter().map(|column| (side(column), column.ty.layout())).collect(),
             keys,
         };

@@ -2,13 +2,15 @@ use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;
 use columnar::hash::{hash_vector, partition};
-use columnar::select::{gather, map, positions};
+use columnar::select::{gather, map, pair_positions, positions};
 use columnar::{ABSENT, BLOCK_ROWS, Batch, Result, Vector, bail};
 use expr::Evaluator;
 use plan::{JoinKind, Movement};
 
 use super::Blueprint;
+use super::alternatives::Alternatives;
 use super::bands::Inequalities;
+use super::lists::Lists;
 use super::table::JoinTable;
 use crate::keys::KeyCache;
 use crate::pipeline::{Emit, Step};
@@ -34,6 +36,7 @@ pub(super) struct Probe {
     /// The conditions that are not keys, and the columns that they read.
     residual: Option<(Evaluator, Vec<Side>)>,
     inequalities: Option<Inequalities>,
+    alternatives: Option<Alternatives>,
     outputs: Vec<Side>,
 }
 
@@ -55,6 +58,8 @@ struct Matching<'a> {
     batch: &'a Batch,
     /// Empty unless the join reports on left rows.
     left_matched: Vec<bool>,
+    /// The left rows' ids under each alternative that has been tried.
+    tried: Vec<Vec<u32>>,
 }
 
 impl Probe {
@@ -69,6 +74,7 @@ impl Probe {
             rehashed_key,
             residual: blueprint.residual.clone(),
             inequalities: blueprint.inequalities.clone(),
+            alternatives: blueprint.alternatives.clone(),
             outputs: blueprint.outputs.iter().map(|(side, _)| *side).collect(),
         }
     }
@@ -93,6 +99,7 @@ impl Probe {
             probe: self,
             table: &tables[part],
             batch,
+            tried: Vec::new(),
         };
         Ok(matching.candidates(ids, emit)? && matching.left_rows(emit)?)
     }
@@ -120,6 +127,10 @@ impl Step for Probe {
 impl Matching<'_> {
     /// Goes through the pairs with equal keys, a block at a time.
     fn candidates(&mut self, ids: Vec<u32>, emit: &mut Emit) -> Result<bool> {
+        let alternatives = self.probe.alternatives.as_mut().filter(|_| !self.table.alternatives.is_empty());
+        if let Some(keys) = alternatives.and_then(|alternatives| alternatives.left_keys(self.batch)) {
+            return self.by_alternatives(&keys, emit);
+        }
         let found = positions(&ids, |id| id != ABSENT);
         let Some(lists) = &self.table.lists else {
             return if found.len() == ids.len() {
@@ -132,6 +143,25 @@ impl Matching<'_> {
         if let Some((bands, inequalities)) = self.table.bands.as_ref().zip(self.probe.inequalities.as_mut()) {
             bands.narrow(inequalities, self.batch, &found, &mut stretches);
         }
+        self.listed(lists, found, stretches, emit)
+    }
+
+    fn by_alternatives(&mut self, keys: &Batch, emit: &mut Emit) -> Result<bool> {
+        for (column, alternative) in self.table.alternatives.iter().enumerate() {
+            let ids =
+                alternative.index.find(&Batch::from_arrays([keys.columns[column].flat()], keys.rows), &mut Vec::new());
+            let found = positions(&ids, |id| id != ABSENT);
+            let stretches = alternative.lists.stretches(&gather(&ids, &found));
+            if !self.listed(&alternative.lists, found, stretches, emit)? {
+                return Ok(false);
+            }
+            self.tried.push(ids);
+        }
+        Ok(true)
+    }
+
+    /// Pairs each `found` left row with its stretch of the lists.
+    fn listed(&mut self, lists: &Lists, found: Vec<u32>, stretches: [Vec<u32>; 2], emit: &mut Emit) -> Result<bool> {
         let (kind, unconditional) = (self.probe.kind.clone(), self.probe.residual.is_none());
         if (!unconditional || kind.yields_left() && kind.yields_right())
             && let Some((left, right)) = lists.pairs(&found, &stretches, BLOCK_ROWS * 8)
@@ -180,6 +210,11 @@ impl Matching<'_> {
     /// Tests pairs against the other conditions, notes who matched, and emits the pairs if the join yields them.
     /// `whole` says that `left` is every row of the batch in turn.
     fn matches(&mut self, mut left: Vec<u32>, mut right: Vec<u32>, mut whole: bool, emit: &mut Emit) -> Result<bool> {
+        for (ids, alternative) in self.tried.iter().zip(&self.table.alternatives) {
+            let is_new = |own: u32, other: u32| (own != other) | (own == ABSENT);
+            let new = pair_positions(&gather(ids, &left), &gather(&alternative.ids, &right), is_new);
+            (left, right) = (gather(&left, &new), gather(&right, &new));
+        }
         if let Some((condition, sides)) = &mut self.probe.residual {
             let passed =
                 condition.select(&pairs(sides, self.batch, self.table, (!whole).then_some(&left), right.clone()))?;

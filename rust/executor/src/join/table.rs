@@ -4,10 +4,12 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use arrow::buffer::ScalarBuffer;
-use columnar::select::gather;
+use columnar::select::{gather, has};
 use columnar::{ABSENT, Array, Batch, Dictionary, Result, Vector, Workers};
+use plan::Movement;
 
 use super::Blueprint;
+use super::alternatives::ByAlternative;
 use super::bands::Bands;
 use super::index::Index;
 use super::lists::Lists;
@@ -22,6 +24,7 @@ pub(super) struct JoinTable {
     /// `None` if each key is one row's, with its number.
     pub lists: Option<Lists>,
     pub bands: Option<Bands>,
+    pub alternatives: Vec<ByAlternative>,
     /// Empty unless the join reports on right rows.
     matched: Vec<AtomicBool>,
 }
@@ -50,17 +53,15 @@ impl Payload {
 
 impl JoinTable {
     pub fn new(batch: Batch, blueprint: &Blueprint, workers: Workers) -> Result<Self> {
-        let &Blueprint { kept, ref keys, ref key_positions, ref join, ref inequalities, .. } = blueprint;
+        let &Blueprint { kept, ref keys, ref key_positions, ref join, ref inequalities, ref alternatives, .. } =
+            blueprint;
         let workers = workers.for_rows(batch.rows);
         let (kind, key_values) = (&join.kind, batch.project(key_positions));
-        let (index, mut ids) = Index::new(&key_values, keys, join, workers)?;
-        let distinct = ids.iter().map(|id| id.wrapping_add(1)).max().unwrap_or(0) as usize;
-        let null_keys = keys.iter().zip(&key_values.columns).filter(|(key, _)| !key.nulls_match);
-        let null_rows: Vec<_> = null_keys.flat_map(|(_, values)| values.null_rows()).collect();
-        null_rows.iter().for_each(|&row| ids[row as usize] = ABSENT);
+        let merges = matches!(join.movement, Movement::Collocated { merge: true, .. });
+        let (index, ids, distinct) = Index::new(&key_values, keys, merges, workers)?;
         let mut rows = batch.project(&Vec::from_iter(0..kept));
         let only_exists = kept == 0 && !kind.yields_right();
-        let needs_lists = !null_rows.is_empty() || distinct < batch.rows && !only_exists;
+        let needs_lists = has(&ids, ABSENT) || distinct < batch.rows && !only_exists;
         if !needs_lists && kept > 0 && !ids.is_sorted() {
             // In the order of their ids, the rows need no list.
             let mut order = vec![0; batch.rows];
@@ -76,6 +77,9 @@ impl JoinTable {
             columns: rows.columns.iter().map(|values| Payload::new(values, pads)).collect(),
             lists: lists.or_else(|| needs_lists.then(|| Lists::new(&ids, distinct, 0..batch.rows as u32))),
             bands,
+            alternatives: alternatives
+                .clone()
+                .map_or(Ok(Vec::new()), |alternatives| alternatives.index(&rows, workers))?,
             index,
             matched: (0..flags).map(|_| AtomicBool::new(false)).collect(),
         })

@@ -4,6 +4,7 @@ use std::collections::HashMap;
 
 use columnar::SqlType::{BigInt, Boolean, Integer};
 use columnar::{Result, SqlType, bail};
+use jiter::Jiter;
 use serde_json::value::RawValue;
 
 use super::Bound;
@@ -18,6 +19,22 @@ fn parse_array(text: &str) -> Option<Vec<&RawValue>> {
     serde_json::from_str(text).ok()
 }
 
+/// An object's last value under a key, or an array's element with that number. The JSON must be valid.
+fn member<'a>(json: &'a str, key: &str) -> Option<&'a str> {
+    if !json.starts_with('{') {
+        return parse_array(json)?.get(key.parse::<usize>().ok()?).map(|element| element.get());
+    }
+    let (mut reader, mut found) = (Jiter::new(json.as_bytes()), None);
+    let mut is_wanted = reader.next_object().ok()?.map(|own| own == key);
+    while let Some(wanted) = is_wanted {
+        let start = reader.current_index();
+        reader.next_skip().ok()?;
+        found = wanted.then(|| json[start..reader.current_index()].trim_ascii_start()).or(found);
+        is_wanted = reader.next_key().ok()?.map(|own| own == key);
+    }
+    found
+}
+
 /// Turns invalid JSON into an error, unless the caller asked for NULL.
 fn valid<T>(parsed: Option<T>, text: &str, null_if_invalid: bool) -> Result<Option<T>> {
     if parsed.is_none() && !null_if_invalid {
@@ -28,10 +45,7 @@ fn valid<T>(parsed: Option<T>, text: &str, null_if_invalid: bool) -> Result<Opti
 
 /// Strings lose their quotes, and JSON's null is NULL.
 fn write_value(json: &str, out: &mut String) -> bool {
-    match serde_json::from_str::<String>(json) {
-        Ok(text) => out.push_str(&text),
-        Err(_) => out.push_str(json),
-    }
+    out.push_str(Jiter::new(json.as_bytes()).next_str().unwrap_or(json));
     json != "null"
 }
 
@@ -47,13 +61,7 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
                     serde_json::from_str(row.text(0)).ok().map(RawValue::get)
                 };
                 let Some(root) = valid(root, row.text(0), row.int_or(keys + 1, 0) != 0)? else { return Ok(false) };
-                let found = (1..=keys).map(|key| row.text(key)).try_fold(root, |json, key| {
-                    let member = match serde_json::from_str::<Object>(json) {
-                        Ok(object) => object.get(key).copied(),
-                        Err(_) => parse_array(json)?.get(key.parse::<usize>().ok()?).copied(),
-                    };
-                    member.map(RawValue::get)
-                });
+                let found = (1..=keys).map(|key| row.text(key)).try_fold(root, member);
                 Ok(found.is_none_or(|json| write_value(json, out)))
             })
         }

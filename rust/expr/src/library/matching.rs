@@ -271,7 +271,10 @@ impl Search {
     fn find(&self, row: &Row, nth: i64) -> Result<Option<std::ops::Range<usize>>> {
         self.run(row, 2, |regex, start| {
             let (text, skipped) = (&row.text(0)[start..], nth as usize - 1);
-            let found = if self.flags.contains('e') && regex.captures_len() > 1 {
+            let wants_group = self.flags.contains('e') && regex.captures_len() > 1;
+            let found = if wants_group && skipped == 0 {
+                regex.captures(text).map_err(regex_failed)?.and_then(|groups| groups.get(1))
+            } else if wants_group {
                 regex
                     .captures_iter(text)
                     .nth(skipped)

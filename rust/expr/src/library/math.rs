@@ -3,6 +3,8 @@
 use columnar::SqlType::{BigInt, Double};
 use columnar::select::map;
 use columnar::{Result, SqlType, Vector, bail};
+use rand::RngExt;
+use rand::rngs::SmallRng;
 
 use super::Bound;
 use crate::Expr;
@@ -51,7 +53,10 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
             of_two(call.shortcut(square), f64::powf)?
         }
         "pi" => call.takes(&[])?.floats(Double, |_| Ok(std::f64::consts::PI)),
-        "random" => call.takes(&[])?.volatile().floats(Double, |_| Ok(rand::random())),
+        "random" => call.takes(&[])?.volatile().kernel(Double, |_, rows| {
+            let mut generator: SmallRng = rand::make_rng();
+            Ok(Vec::from_iter((0..rows).map(|_| generator.random::<f64>())).into())
+        }),
         "&" => bitwise(call, |a, b| a & b)?,
         "|" => bitwise(call, |a, b| a | b)?,
         "#" => bitwise(call, |a, b| a ^ b)?,
