@@ -193,23 +193,26 @@ impl Strings {
         Self { views: self.views.slice(start, length), buffers: self.buffers.clone(), known: self.known }
     }
 
-    /// Cuts each value to the prefix that `keep` returns, sharing the buffers.
-    pub fn prefixes(&self, keep: impl Fn(&str) -> &str) -> Self {
-        let shortened = |(text, &view): (&str, &u128)| {
-            let length = text.floor_char_boundary(keep(text).len());
-            if length == text.len() {
-                view
-            } else if length <= INLINE_BYTES {
-                view_of(text.as_bytes(), 0, length, 0)
-            } else {
-                view >> 32 << 32 | length as u128
+    /// Cuts each value, in turn, to the part of it that `keep` returns. The buffers are shared.
+    #[inline]
+    pub fn parts(&self, mut keep: impl FnMut(&str) -> &str) -> Self {
+        let mut has_blanks = false;
+        let cut = |(text, &view): (&str, &u128)| {
+            let part = keep(text);
+            has_blanks |= part.ends_with(' ');
+            let skipped = part.as_ptr().addr().wrapping_sub(text.as_ptr().addr());
+            if part.is_empty() {
+                return 0;
             }
+            assert!(skipped < text.len() && skipped + part.len() <= text.len(), "a part lies outside its text");
+            let own = view_of(text.as_bytes(), skipped, part.len(), 0);
+            own + select_unpredictable(part.len() > INLINE_BYTES, view >> 64 << 64, 0)
         };
-        let views: Vec<u128> = self.iter().zip(self.views()).map(shortened).collect();
+        let views: Vec<u128> = self.iter().zip(self.views()).map(cut).collect();
         Self {
             views: views.into(),
             buffers: self.buffers.clone(),
-            known: Known { no_trailing_blanks: false, ..self.known },
+            known: Known { no_trailing_blanks: !has_blanks, ..self.known },
         }
     }
 
@@ -274,7 +277,7 @@ impl Strings {
     }
 
     pub fn without_trailing_blanks(&self) -> Self {
-        if self.has_trailing_blanks() { self.prefixes(trim_blanks) } else { self.clone() }
+        if self.has_trailing_blanks() { self.parts(trim_blanks) } else { self.clone() }
     }
 
     /// Bytes of the values that do not fit in their views.

@@ -305,7 +305,7 @@ pub fn fit_text(texts: &Array, ty: SqlType, mode: CastMode) -> Result<Array> {
     }
     let length = ty.length().unwrap_or(u32::MAX) as usize;
     let cut = |strings: &Strings| match strings.lengths().max() {
-        Some(longest) if longest > length => strings.prefixes(|text| &text[..text.floor_char_boundary(length)]),
+        Some(longest) if longest > length => strings.parts(|text| &text[..text.floor_char_boundary(length)]),
         _ => strings.clone(),
     };
     Ok(texts.map_strings(

@@ -403,12 +403,23 @@ impl Call {
     pub fn substrings(self, part: impl for<'a> Fn(&Row<'a>) -> Result<&'a str> + Send + Sync + 'static) -> Expr {
         let returns = self.args[0].ty;
         self.kernel(returns, move |args, rows| {
-            let mut texts = StringsBuilder::with_capacity(rows);
+            let mut spans = Vec::with_capacity(rows);
             let null_rows = for_each_row(args, rows, |row| {
-                texts.push(row.map(&part).transpose()?.unwrap_or_default());
+                let span = |row: &Row| {
+                    let part = Some(part(row)?).filter(|part| !part.is_empty());
+                    Ok::<_, columnar::Error>(
+                        part.map(|part| (part.as_ptr().addr() - row.text(0).as_ptr().addr(), part.len())),
+                    )
+                };
+                spans.push(row.map(span).transpose()?.flatten().unwrap_or_default());
                 Ok(row.is_some())
             })?;
-            Ok(Array::from(texts.finish()).nullify(null_rows))
+            let mut spans = spans.into_iter();
+            let parts = args[0]
+                .flat()
+                .strings()
+                .parts(|text| spans.next().map_or("", |(start, length)| &text[start..][..length]));
+            Ok(Array::from(parts).nullify(null_rows))
         })
     }
 }

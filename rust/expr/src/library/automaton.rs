@@ -89,14 +89,17 @@ impl Table {
             for lanes in (0..LANES).step_by(REGISTERS) {
                 let mut own: [_; REGISTERS] = std::array::from_fn(|lane| states[lanes + lane]);
                 for (step, reached) in trace.iter_mut().enumerate() {
+                    if step % 4 == 0 && own.iter().fold(DEAD, |any, state| any | state) <= UNDECIDED {
+                        break;
+                    }
                     for (lane, state) in (lanes..).zip(&mut own) {
                         let byte = pieces[lane][if BACKWARDS { PIECE - 1 - step } else { PIECE + step }];
                         *state = self.next[usize::from(*state)][usize::from(byte)];
                         reached[lane] = *state;
                     }
                 }
+                states[lanes..][..REGISTERS].copy_from_slice(&own);
             }
-            states = trace[PIECE - 1];
             for (reached, end) in trace.iter().zip(first as u8 + 1..) {
                 ends = std::array::from_fn(|lane| ends[lane].max(if reached[lane] >= MATCHED { end } else { 0 }));
             }

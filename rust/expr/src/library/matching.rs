@@ -3,7 +3,7 @@
 use std::sync::OnceLock;
 
 use columnar::SqlType::{BigInt, Integer};
-use columnar::{Array, Result, SqlType, Strings, StringsBuilder, Vector, bail, error};
+use columnar::{Array, Result, SqlType, Strings, Vector, bail, error};
 use fancy_regex::Regex;
 use memchr::memmem::Finder;
 use serde::{Deserialize, Serialize};
@@ -346,14 +346,13 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
 /// The text of each row's first match, or else an empty one.
 fn first_matches(regex: &Regex, lanes: &Lanes, texts: &Array) -> Option<Array> {
     let (strings, rows) = (texts.strings(), texts.valid_rows());
-    let mut matches = StringsBuilder::with_capacity(rows.len());
+    let mut spans = vec![0..0; texts.len()];
     for (&row, decided) in rows.iter().zip(lanes.for_texts(regex, strings)?.first_matches(strings, &rows)) {
-        let text = strings.get(row as usize);
-        let found = decided.or_else(|| Some(regex.find(text).ok()?.map(|found| found.range())))?;
-        matches.push(&text[found.unwrap_or_default()]);
+        let alone = || Some(regex.find(strings.get(row as usize)).ok()?.map(|found| found.range()));
+        spans[row as usize] = decided.or_else(alone)?.unwrap_or_default();
     }
-    let matches = Array::from(matches.finish());
-    Some(texts.nulls.clone().map_or_else(|| matches.clone(), |nulls| matches.spread(nulls)))
+    let mut spans = spans.into_iter();
+    Some(strings.parts(|text| &text[spans.next().unwrap_or_default()]).into())
 }
 
 /// In `replacement`, `\1` or `$1` stands for a group.

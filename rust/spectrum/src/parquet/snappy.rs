@@ -89,6 +89,11 @@ impl Decoder<'_> {
             self.input[self.at..].chunks_exact(own.len()).take_while(|next| next[0] == own[0] && *next == own).count();
         let stop = Some(stop + repeats * length).filter(|&stop| stop <= end)?;
         self.at += repeats * own.len();
+        #[cfg(target_arch = "x86_64")]
+        if repeats == 0 && self.out.capacity() - self.out.len() >= 64 && is_available() {
+            // SAFETY: the processor has AVX-512 VBMI and BW.
+            unsafe { self.copy(offset, length) };
+        }
         // A copy that overlaps itself repeats a pattern, which doubles each time.
         while self.out.len() < stop {
             self.out.extend_from_within(first..self.out.len().min(first + stop - self.out.len()));
@@ -209,7 +214,28 @@ mod avx512 {
         unsafe { std::mem::transmute(register) }
     }
 
+    /// For each period, where each byte of a window is within it.
+    static PHASES: [[u8; WINDOW]; WINDOW + 1] = {
+        let (mut phases, mut at) = ([[0; WINDOW]; WINDOW + 1], 0);
+        while at < WINDOW * WINDOW {
+            phases[at / WINDOW + 1][at % WINDOW] = (at % WINDOW % (at / WINDOW + 1)) as u8;
+            at += 1;
+        }
+        phases
+    };
+
     impl Decoder<'_> {
+        /// Follows one copy, which may overlap itself. The output must have room for a window.
+        #[target_feature(enable = "avx512f,avx512bw,avx512vbmi")]
+        pub(super) fn copy(&mut self, offset: usize, length: usize) {
+            let (done, period) = (self.out.len(), offset.min(WINDOW));
+            let pattern = &self.out[done - offset..][..period];
+            // SAFETY: the mask keeps the load within the pattern.
+            let pattern = unsafe { _mm512_maskz_loadu_epi8(u64::MAX >> (WINDOW - period), pattern.as_ptr().cast()) };
+            self.out.extend_from_slice(&bytes_of(_mm512_permutexvar_epi8(register(PHASES[period]), pattern)));
+            self.out.truncate(done + length);
+        }
+
         /// Goes on until a tag that is long or overlaps itself, or until the input or the output is near its end.
         #[target_feature(enable = "avx512f,avx512bw,avx512vbmi,popcnt")]
         pub(super) fn windows(&mut self) -> Option<()> {
@@ -265,7 +291,9 @@ mod tests {
             (0..9000).flat_map(|index| word(index).into_bytes()).collect()
         };
         let runs = |index: u64| mix(index / (1 + mix(index / 64) % 9)) % 3;
-        let numbers = [numbers(mix), numbers(|index| mix(index) % 100_000), numbers(|index| index * 3), numbers(runs)];
+        let numbers =
+            [mix, |index| mix(index) % 100_000, |index| index * 3, runs, |index| mix(index) % 7 / 6 * mix(index)]
+                .map(numbers);
         numbers.into_iter().chain([words(5, 1), words(3000, 1), words(300, 4), vec![0; 100_000], vec![7], Vec::new()])
     }
 

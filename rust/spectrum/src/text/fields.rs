@@ -68,7 +68,7 @@ impl FieldParser {
             || is_padded
             || spans.iter().fold(false, |any, &(_, length)| any | (length == 0) | (length == null.len() as u32));
         let mut texts = Array::from(if format.trim_blanks || !ty.is_text() {
-            strings.prefixes(str::trim_ascii_end)
+            strings.parts(str::trim_ascii_end)
         } else {
             strings
         });
