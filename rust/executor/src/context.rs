@@ -1,3 +1,5 @@
+//! The executor of one statement, and the ways to take its rows.
+
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 

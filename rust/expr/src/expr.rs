@@ -47,6 +47,11 @@ impl Column {
         self.id
     }
 
+    /// As a key that ignores trailing blanks if the `key` that defined it did.
+    pub fn standing_for(&self, key: &Expr) -> Expr {
+        if key.op == Op::Unpadded { self.expr().unpadded() } else { self.expr() }
+    }
+
     pub fn expr(&self) -> Expr {
         Expr { op: Op::Column(self.clone()), args: Vec::new(), ty: self.ty, caseless: self.caseless }
     }
@@ -310,6 +315,11 @@ impl Expr {
 
     pub fn reads_any(&self, columns: &[Column]) -> bool {
         self.exists(&mut |expr| expr.as_column().is_some_and(|column| columns.contains(column)))
+    }
+
+    /// Whether it reads some of the columns, and no other.
+    pub fn is_of(&self, columns: &[Column]) -> bool {
+        self.reads_only(columns) && self.reads_any(columns)
     }
 
     pub fn reads_only(&self, columns: &[Column]) -> bool {

@@ -1,4 +1,4 @@
-use columnar::SqlType;
+use columnar::{Layout, SqlType};
 use expr::{Column, Expr};
 use serde::{Deserialize, Serialize};
 
@@ -80,6 +80,11 @@ impl AggregateCall {
     /// Whether it needs all of a group's values at once.
     pub fn is_holistic(&self) -> bool {
         matches!(self.function, AggregateFunction::Percentile { .. } | AggregateFunction::Listagg { .. })
+    }
+
+    /// A sum of 128-bit values, whose part may overflow where the whole does not.
+    pub fn is_wide_sum(&self) -> bool {
+        self.function == AggregateFunction::Sum && self.exprs().any(|arg| arg.ty.layout() == Layout::Wide)
     }
 
     /// A column for this call's result on part of a group, and the call that combines such parts.

@@ -97,9 +97,8 @@ impl JoinKey {
         else {
             return None;
         };
-        let from = |side: &Expr, columns| side.reads_only(columns) && side.reads_any(columns);
         let (left, right) =
-            [(a, b), (b, a)].into_iter().find(|(a, b)| from(a, left) && from(b, right) && !condition.is_volatile())?;
+            [(a, b), (b, a)].into_iter().find(|(a, b)| a.is_of(left) && b.is_of(right) && !condition.is_volatile())?;
         Some(Self { left: left.clone(), right: right.clone(), nulls_match: *comparison == Comparison::Same })
     }
 }

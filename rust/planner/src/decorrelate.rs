@@ -98,7 +98,7 @@ fn as_keys(conditions: Vec<Expr>, outer: &[Column], inner: &[Column]) -> Option<
     let as_key = |condition: &Expr| {
         let JoinKey { left, right, nulls_match } = JoinKey::of(condition, outer, inner)?;
         let key = Column::for_expr(&right.to_string(), &right);
-        let value = if right.op == expr::Op::Unpadded { key.expr().unpadded() } else { key.expr() };
+        let value = key.standing_for(&right);
         Some(((key, right), left.compare(if nulls_match { Comparison::Same } else { Comparison::Eq }, value)))
     };
     conditions.iter().map(as_key).collect()

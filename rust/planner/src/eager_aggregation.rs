@@ -7,9 +7,9 @@
 //! ```
 //! No key has to be unique: a partial result that meets several rows counts once for each, as its rows would have.
 
-use columnar::{Layout, Result};
-use expr::{Column, Comparison, Expr, Op};
-use plan::{AggregateFunction, Definition, JoinKind, Node, Plan};
+use columnar::Result;
+use expr::{Column, Comparison, Expr};
+use plan::{Definition, JoinKind, Node, Plan};
 
 use crate::{Estimator, Pushdown};
 
@@ -47,7 +47,7 @@ fn rewrite(plan: &Plan, estimator: &Estimator) -> Option<Plan> {
             inner_keys.push((Column::for_expr(&value.to_string(), value), value.clone()));
         }
         let (column, _) = inner_keys.iter().find(|(_, known)| known == value).expect("it is there now");
-        if value.op == Op::Unpadded { column.expr().unpadded() } else { column.expr() }
+        column.standing_for(value)
     };
     let condition = |key: &plan::JoinKey| {
         inner(&key.left).compare(if key.nulls_match { Comparison::Same } else { Comparison::Eq }, key.right.clone())
@@ -63,9 +63,7 @@ fn rewrite(plan: &Plan, estimator: &Estimator) -> Option<Plan> {
 
     let (mut partials, mut calls) = (Vec::new(), Vec::new());
     for (column, call) in &aggregate.calls {
-        let may_overflow =
-            call.function == AggregateFunction::Sum && call.exprs().any(|arg| arg.ty.layout() == Layout::Wide);
-        let (partial, mut combine) = call.split(column).filter(|_| call.exprs().all(movable) && !may_overflow)?;
+        let (partial, mut combine) = call.split(column).filter(|_| call.exprs().all(movable) && !call.is_wide_sum())?;
         if call.arg.is_none() && join.kind.keeps_unmatched_right() {
             combine.arg = Some(Expr::coalesce(vec![partial.expr(), Expr::bigint(1)]));
         }

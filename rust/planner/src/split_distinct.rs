@@ -6,7 +6,7 @@
 //! ```
 //! Aggregates of several distinct arguments are computed apart and joined on their keys.
 
-use expr::{Column, Comparison, Expr, Op};
+use expr::{Column, Comparison, Expr};
 use plan::{AggregateCall, AggregateFunction, Definition, JoinKind, Node, Plan};
 
 type Calls = Vec<(Column, AggregateCall)>;
@@ -33,8 +33,7 @@ pub fn apply(plan: Plan) -> Plan {
     let input = plan.inputs.remove(0);
     let first = parts.remove(0);
     let columns = input.columns();
-    let compared =
-        |(column, key): &Definition| if key.op == Op::Unpadded { column.expr().unpadded() } else { column.expr() };
+    let compared = |(column, key): &Definition| column.standing_for(key);
     parts.into_iter().fold(two_levels(input.clone(), keys.clone(), first), |joined, mut calls| {
         let (copy, twins) = input.duplicate(&columns);
         let renamed: Vec<_> = columns.iter().cloned().zip(twins.iter().map(Column::expr)).collect();
@@ -58,7 +57,7 @@ fn two_levels(input: Plan, mut keys: Vec<Definition>, mut calls: Calls) -> Plan 
     let mut inner_keys = Vec::new();
     let mut inner = |value: Expr| {
         let column = Column::for_expr(&value.to_string(), &value);
-        let outer = if value.op == Op::Unpadded { column.expr().unpadded() } else { column.expr() };
+        let outer = column.standing_for(&value);
         inner_keys.push((column, value));
         outer
     };

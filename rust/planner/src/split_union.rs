@@ -5,9 +5,8 @@
 //!   Union hot, cold      =>     Union (Aggregate [k] s = sum(x) over hot), (the same over cold)
 //! ```
 
-use columnar::Layout;
-use expr::{Column, Expr, Op};
-use plan::{AggregateFunction, Definition, Mapping, Node, Plan};
+use expr::{Column, Expr};
+use plan::{Definition, Mapping, Node, Plan};
 
 pub fn apply(plan: Plan) -> Plan {
     let rewritten = match &plan.node {
@@ -54,14 +53,10 @@ fn branches(plan: &Plan) -> Option<Vec<(Plan, Vec<Definition>)>> {
 
 fn aggregates(aggregate: &plan::Aggregate, branches: Vec<(Plan, Vec<Definition>)>) -> Option<Plan> {
     let (mut columns, mut calls) = (Vec::from_iter(aggregate.keys.iter().map(|(column, _)| column.twin())), Vec::new());
-    let key = |((column, value), own): (&Definition, &Column)| {
-        (column.clone(), if value.op == Op::Unpadded { own.expr().unpadded() } else { own.expr() })
-    };
+    let key = |((column, value), own): (&Definition, &Column)| (column.clone(), own.standing_for(value));
     let keys = aggregate.keys.iter().zip(&columns).map(key).collect();
     for (column, call) in &aggregate.calls {
-        let may_overflow =
-            call.function == AggregateFunction::Sum && call.exprs().any(|arg| arg.ty.layout() == Layout::Wide);
-        let (partial, combine) = call.split(column).filter(|_| !may_overflow)?;
+        let (partial, combine) = call.split(column).filter(|_| !call.is_wide_sum())?;
         columns.push(partial);
         calls.push((column.clone(), combine));
     }

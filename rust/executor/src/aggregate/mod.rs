@@ -17,7 +17,7 @@ use columnar::source::Origin;
 use columnar::{Array, Batch, Layout, Result, Vector};
 use expr::Expr;
 pub(crate) use folds::{Folder, State, fit, with_fold};
-use plan::{Aggregate, AggregateCall, AggregateFunction, Phase, Plan};
+use plan::{Aggregate, Phase, Plan};
 use scattered::{Scattered, ScatteredGroups};
 use spilled::SpilledGroups;
 use table::{GroupTable, Partial};
@@ -44,12 +44,9 @@ fn operands(aggregate: &Aggregate) -> Vec<Expr> {
 
 /// The positions of the operands that are wide decimals to sum. They may come in 64 bits, unless rows are kept.
 fn summed(aggregate: &Aggregate) -> impl Iterator<Item = usize> {
-    let is_summed = |(_, call): &(_, AggregateCall)| {
-        call.function == AggregateFunction::Sum && call.exprs().all(|arg| arg.ty.layout() == Layout::Wide)
-    };
     let applies = aggregate.phase != Phase::Final && !aggregate.is_holistic();
     let calls = aggregate.calls.iter().filter(move |(_, call)| applies && call.arg.is_some());
-    calls.zip(aggregate.keys.len()..).filter(move |(call, _)| is_summed(call)).map(|(_, position)| position)
+    calls.zip(aggregate.keys.len()..).filter(|((_, call), _)| call.is_wide_sum()).map(|(_, position)| position)
 }
 
 /// How many columns partial groups have.

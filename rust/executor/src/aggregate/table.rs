@@ -1,3 +1,5 @@
+//! One thread's groups: their keys, and each call's state.
+
 use columnar::{Array, BLOCK_ROWS, Batch, Result, Vector, Workers};
 use plan::{Aggregate, Phase};
 

@@ -27,16 +27,15 @@ pub(super) struct Inequalities {
 
 impl Inequalities {
     pub fn of(conditions: &[Expr], left: &[Column], right: &[Column]) -> Result<Option<Self>> {
-        let from = |side: &Expr, columns| side.reads_only(columns) && side.reads_any(columns) && !side.is_volatile();
         let mut found = Vec::new();
-        for condition in conditions {
+        for condition in conditions.iter().filter(|condition| !condition.is_volatile()) {
             let (lesser, greater) = match (&condition.op, condition.args.as_slice()) {
                 (Op::Compare(Comparison::Lt | Comparison::LtEq), [a, b]) => (a, b),
                 (Op::Compare(Comparison::Gt | Comparison::GtEq), [a, b]) => (b, a),
                 _ => continue,
             };
             let ways = [(greater, lesser, true), (lesser, greater, false)];
-            found.extend(ways.into_iter().find(|(own, other, _)| from(own, left) && from(other, right)));
+            found.extend(ways.into_iter().find(|(own, other, _)| own.is_of(left) && other.is_of(right)));
         }
         let inequalities = || {
             Ok(Self {

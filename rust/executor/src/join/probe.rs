@@ -1,3 +1,5 @@
+//! Streams a join's left rows past its hashed ones.
+
 use std::sync::Arc;
 
 use arrow::buffer::ScalarBuffer;

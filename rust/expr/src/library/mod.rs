@@ -8,6 +8,7 @@ mod formatting;
 mod json;
 mod matching;
 mod math;
+mod regexp;
 mod strings;
 
 use std::sync::atomic::{AtomicI64, Ordering};
@@ -68,7 +69,7 @@ pub fn call(name: &str, args: Vec<Expr>) -> Result<Expr> {
         math::bind,
         strings::bind,
         datetime::bind,
-        matching::bind,
+        regexp::bind,
         formatting::bind,
         json::bind,
         digest::bind,

@@ -67,11 +67,8 @@ impl FieldParser {
         let may_be_null = format.blanks_as_null
             || is_padded
             || spans.iter().fold(false, |any, &(_, length)| any | (length == 0) | (length == null.len() as u32));
-        let mut texts = Array::from(if format.trim_blanks || !ty.is_text() {
-            strings.parts(str::trim_ascii_end)
-        } else {
-            strings
-        });
+        let mut texts =
+            Array::from(if format.trim_blanks || !ty.is_text() { strings.parts(str::trim_ascii_end) } else { strings });
         if may_be_null {
             texts = texts.nullify((0..spans.len()).filter(is_null));
         }
