@@ -108,3 +108,27 @@ def test_many_join_keys_reach_the_scan_as_hashes(kind):
         query = "select n from facts join some_keys using (k)"
         twins.check(query)
         assert "Runtime Filter" in str(twins.con.explain(query))
+
+
+@pytest.mark.parametrize("repeats", [0, 1])
+def test_several_keys_of_which_one_is_unique(repeats):
+    random = np.random.default_rng(4)
+    ids = random.permutation(200_000)[:60_000]
+    ids[: 1 + repeats] = ids[0]
+
+    def digits(count):
+        return with_nulls(random, random.integers(0, 3, count))
+
+    with open_twins(threads=2) as twins:
+        twins.register(
+            "a",
+            {
+                "x": digits(150_000),
+                "y": digits(150_000),
+                "id": with_nulls(random, random.integers(0, 210_000, 150_000)),
+            },
+        )
+        twins.register("b", {"x": digits(60_000), "y": digits(60_000), "id": ids, "n": np.arange(60_000)})
+        on = "a.x = b.x and a.id = b.id and a.y = b.y"
+        twins.check(f"select a.id, n from a full join b on {on}")
+        twins.check(f"select id from a where not exists (select 1 from b where {on})")

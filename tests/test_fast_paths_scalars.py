@@ -270,3 +270,23 @@ def test_random_numbers(con):
     )
     assert distinct == 20_000
     assert 0 <= least < 0.01 < 0.45 < mean < 0.55 < 0.99 < greatest < 1
+
+
+@pytest.mark.parametrize("pattern", ["[ab]", "[^a]+", r"\s+", "a", "a+", "a+?", "ab", "[ab]*", r"\W"])
+def test_patterns_of_one_class(con, pattern):
+    random = np.random.default_rng(16)
+    texts = [
+        "".join(random.choice(list("aaaaaabbbccc  .é"), length)) for length in random.integers(0, 20, 300)
+    ]
+    stored, written = store(con, s=("varchar(99)", texts)), pattern.replace("\\", "\\\\")
+    # A start position rules the shortcut out.
+    for call in ("regexp_count(s, '{}'", "regexp_replace(s, '{}', '_'"):
+        call = call.format(written)
+        assert rows(con, f"select count(*) from t where {call}) <> {call}, 1)") == [(0,)]
+    for new in ("", "_", "é", "<>") if "*" not in pattern else ():
+        check(
+            con,
+            stored,
+            f"regexp_replace(s, '{written}', '{new}')",
+            lambda s, new=new: re.sub(pattern, new, s),
+        )

@@ -1,6 +1,6 @@
 use foldhash::fast::RandomState;
 
-use crate::select::{gather, pair_positions, positions, prefetch};
+use crate::select::{positions, prefetch, rows_where};
 use crate::slots::{TaggedSlots, WARMED_ROWS};
 use crate::{ABSENT, BLOCK_ROWS, Strings, StringsBuilder};
 
@@ -75,9 +75,11 @@ impl Interner {
     /// Reads the slots, then the views, then the bytes, each for all rows, so that each kind's misses overlap.
     fn find_tagged(&self, strings: &Strings, tags: &[u32]) -> Vec<u32> {
         let mut ids = self.slots.candidates(tags);
-        let found = positions(&ids, |id| id != ABSENT);
-        let (own, theirs) = (gather(self.entries.views(), &gather(&ids, &found)), gather(strings.views(), &found));
-        let open = gather(&found, &pair_positions(&own, &theirs, Strings::may_differ));
+        let (own, theirs) = (self.entries.views(), strings.views());
+        let Some(last) = own.len().checked_sub(1) else { return ids };
+        let open = rows_where(ids.len(), |row| {
+            (ids[row] != ABSENT) & Strings::may_differ(own[last.min(ids[row] as usize)], theirs[row])
+        });
         for rows in open.chunks(WARMED_ROWS) {
             let stored = rows.iter().map(|&row| self.entries.bytes(ids[row as usize] as usize));
             stored.flat_map(|bytes| bytes.first().into_iter().chain(bytes.last())).for_each(prefetch);

@@ -66,7 +66,7 @@ fn view_of(bytes: &[u8], start: usize, length: usize, buffer: usize) -> u128 {
         masks
     };
     let pointer = u128::from(head as u32) | (buffer as u128) << 32 | (start as u128) << 64;
-    let body = KEPT_BYTES.get(length).map_or(pointer, |kept| head & kept);
+    let body = select_unpredictable(length > INLINE_BYTES, pointer, head & KEPT_BYTES[length.min(INLINE_BYTES)]);
     body << 32 | length as u128
 }
 
@@ -96,19 +96,18 @@ fn view_bytes<'a>(view: &'a u128, buffer: impl FnOnce(usize) -> &'a [u8]) -> &'a
 
 impl Strings {
     /// Views of `(start, length)` spans, without copying. Fails with the index of the first span that is not UTF-8.
-    pub fn from_spans(buffer: Buffer, spans: impl Iterator<Item = (usize, usize)>) -> Result<Self, usize> {
+    #[inline(always)]
+    pub fn from_spans(buffer: Buffer, spans: impl ExactSizeIterator<Item = (usize, usize)>) -> Result<Self, usize> {
         assert!(buffer.len() <= i32::MAX as usize);
-        let bytes = buffer.as_slice();
+        let (bytes, mut views) = (buffer.as_slice(), vec![0; spans.len()]);
         let (mut first, mut last, mut has_blanks) = (bytes.len(), 0, false);
-        let views: Vec<u128> = spans
-            .map(|(start, length)| {
-                if length > 0 {
-                    (first, last) = (first.min(start), last.max(start + length));
-                    has_blanks |= bytes[start + length - 1] == b' ';
-                }
-                view_of(bytes, start, length, 0)
-            })
-            .collect();
+        for (view, (start, length)) in views.iter_mut().zip(spans) {
+            // Whether a value is empty may be as good as random.
+            let end = select_unpredictable(length == 0, 0, start + length);
+            (first, last) = (first.min(select_unpredictable(length == 0, first, start)), last.max(end));
+            has_blanks |= bytes.get(end.max(1) - 1) == Some(&b' ');
+            *view = view_of(bytes, start, length, 0);
+        }
         // One pass over the whole stretch is cheapest, unless the spans are few and far between.
         let stretch = &bytes[first.min(last)..last];
         let ascii = stretch.len() <= views.len() * 256 && stretch.is_ascii();

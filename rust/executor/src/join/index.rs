@@ -1,6 +1,7 @@
 //! Numbers the distinct keys of a join's hashed side, and finds the other side's keys among them.
 
 use columnar::hash::{hash_keys, partition};
+use columnar::select::{gather, map, map_pairs};
 use columnar::task::checkpoint;
 use columnar::{ABSENT, BLOCK_ROWS, Batch, Layout, Result, Workers};
 use expr::Op;
@@ -19,7 +20,8 @@ const PART_LIMIT: usize = 32;
 pub(super) enum Index {
     /// Parts by the keys' hash, each with its first id.
     Hashed(Vec<(KeyIndex, u32)>),
-    Ranked(RankedKeys),
+    /// By the key at a position. If there are others, it is unique, and they are only compared: each has its value by id.
+    Ranked(RankedKeys, usize, Vec<(usize, Vec<i64>)>),
     Sorted(SortedKeys),
 }
 
@@ -47,13 +49,10 @@ impl Index {
             let (sorted, ids) = SortedKeys::new(values.columns[0].entries());
             return Ok((Self::Sorted(sorted), ids));
         }
-        if let [key] = keys
-            && key.right.ty.layout() == Layout::Int
-            && !key.nulls_match
-            && let Some(ranked) = RankedKeys::new(values.columns[0].entries())
+        if keys.iter().all(|key| key.right.ty.layout() == Layout::Int && !key.nulls_match)
+            && let Some(ranked) = (0..keys.len()).find_map(|key| Self::ranked(values, key, workers).transpose())
         {
-            let ids = workers.map(values.blocks(), |block| Ok(ranked.find(block.columns[0].entries())))?;
-            return Ok((Self::Ranked(ranked), ids.concat()));
+            return ranked;
         }
         let hashed = |values: &Batch| {
             // Either side may ask for blanks to be ignored: a CHAR has none of its own.
@@ -88,10 +87,33 @@ impl Index {
         Ok((Self::Hashed(parts), ids))
     }
 
+    fn ranked(values: &Batch, lead: usize, workers: Workers) -> Result<Option<(Self, Vec<u32>)>> {
+        let decides = |ranked: &RankedKeys| values.columns.len() == 1 || ranked.len() == values.rows;
+        let Some(ranked) = RankedKeys::new(values.columns[lead].entries()).filter(decides) else { return Ok(None) };
+        let ids = workers.map(values.blocks(), |block| Ok(ranked.find(block.columns[lead].entries())))?.concat();
+        let by_id = |key: usize| {
+            let mut by_id = vec![0; ids.len()];
+            ids.iter().zip(values.columns[key].flat().ints()).for_each(|(&id, &value)| by_id[id as usize] = value);
+            (key, by_id)
+        };
+        let others = (0..values.columns.len()).filter(|&key| key != lead).map(by_id).collect();
+        Ok(Some((Self::Ranked(ranked, lead, others), ids)))
+    }
+
     /// Each row's id, or [`ABSENT`].
     pub fn find(&self, keys: &Batch, caches: &mut Vec<KeyCache>) -> Vec<u32> {
         let parts = match self {
-            Self::Ranked(ranked) => return ranked.find(&keys.columns[0].flat()),
+            Self::Ranked(ranked, lead, others) => {
+                let compared = |ids: Vec<u32>, (key, by_id): &(usize, Vec<i64>)| {
+                    let (values, last) = (keys.columns[*key].flat(), by_id.len() as u32 - 1);
+                    let own = gather(by_id, &map(&ids, move |id| id.min(last)));
+                    let differs = map_pairs(&own, values.ints(), |own, value| if own == value { 0 } else { ABSENT });
+                    let mut ids = map_pairs(&ids, &differs, |id, differs| id | differs);
+                    values.null_rows().into_iter().for_each(|row| ids[row as usize] = ABSENT);
+                    ids
+                };
+                return others.iter().fold(ranked.find(&keys.columns[*lead].flat()), compared);
+            }
             Self::Sorted(sorted) => return sorted.find(&keys.columns[0].flat()),
             Self::Hashed(parts) => parts,
         };

@@ -41,6 +41,10 @@ impl RankedKeys {
         Some(Self { least, words })
     }
 
+    pub fn len(&self) -> usize {
+        (self.words[self.words.len() - 1] >> 32) as usize
+    }
+
     /// Each row's id, or [`ABSENT`].
     pub fn find(&self, keys: &Array) -> Vec<u32> {
         let offsets = offsets(keys.ints(), self.least, (self.words.len() * 32 - 1) as u32);

@@ -76,9 +76,10 @@ fn decode(bytes: &Buffer, layouts: &[Layout], rows: usize) -> Result<Batch> {
             Layout::Text => {
                 let lengths = ScalarBuffer::<u32>::from(take(rows * 4));
                 let text = take(lengths.iter().map(|&length| length as usize).sum());
-                let spans = lengths.iter().scan(0, |end, &length| {
-                    *end += length as usize;
-                    Some((*end - length as usize, length as usize))
+                let mut end = 0;
+                let spans = lengths.iter().map(|&length| {
+                    end += length as usize;
+                    (end - length as usize, length as usize)
                 });
                 Values::Text(
                     Strings::from_spans(text, spans).map_err(|_| error!(Operational, "a spill file is damaged"))?,

@@ -6,6 +6,7 @@ mod datetime;
 mod digest;
 mod formatting;
 mod json;
+mod letters;
 mod matching;
 mod math;
 mod regexp;

@@ -7,6 +7,7 @@ use columnar::{Array, Result, SqlType, Strings, Vector, bail, error};
 use fancy_regex::Regex;
 
 use super::automaton::Automaton;
+use super::letters::Letters;
 use super::strings::{characters, check_size, offset};
 use super::{Bound, Compiled};
 use crate::function::{Call, Row};
@@ -78,6 +79,11 @@ impl Search {
         })
     }
 
+    /// The regex of a call that has a constant one, and at most so many arguments.
+    fn constant(&self, call: &Call, args: usize) -> Option<Regex> {
+        regex(call.constant_text(1).ok().filter(|_| call.args.len() <= args)?, &self.flags).ok()
+    }
+
     /// Gives `job` the regex, and the byte at which the search starts.
     fn run<R>(&self, row: &Row, position_at: usize, job: impl FnOnce(&Regex, usize) -> Result<R>) -> Result<R> {
         let start = offset(row.text(0), row.int_or(position_at, 1).saturating_sub(1));
@@ -112,7 +118,11 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
     Ok(Bound::Call(match &*call.name.clone() {
         "regexp_count" => {
             let search = Search::new(&call, 3)?;
+            let letters = search.constant(&call, 2).as_ref().and_then(Letters::of);
             call.takes_optional(&[TEXT, TEXT], &[BigInt, TEXT])?.ints(Integer, move |row| {
+                if let Some(count) = letters.as_ref().and_then(|letters| letters.count(row.text(0))) {
+                    return Ok(count);
+                }
                 search.run(row, 2, |regex, start| {
                     regex
                         .find_iter(&row.text(0)[start..])
@@ -134,8 +144,7 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
             let search = Search::new(&call, 4)?;
             let call = call.takes_optional(&[TEXT, TEXT], &[BigInt, BigInt, TEXT])?;
             let (returns, lanes) = (call.ty(0)?, Lanes::default());
-            let constant = call.constant_text(1).ok().filter(|_| call.args.len() == 2);
-            let constant = constant.and_then(|pattern| regex(pattern, &search.flags).ok());
+            let constant = search.constant(&call, 2);
             call.shortcut(move |args: &[Vector]| first_matches(constant.as_ref()?, &lanes, &args[0].flat())).texts(
                 returns,
                 move |row, out| match row.int_or(3, 1) {
@@ -149,7 +158,11 @@ pub(super) fn bind(call: Call) -> Result<Bound> {
         }
         "regexp_replace" => {
             let search = Search::new(&call, 4)?;
+            let letters = search.constant(&call, 3).as_ref().and_then(Letters::of);
             call.takes_optional(&[TEXT, TEXT], &[TEXT, BigInt, TEXT])?.texts(TEXT, move |row, out| {
+                if letters.as_ref().is_some_and(|letters| letters.replace(row.text(0), row.text_or(2, ""), out)) {
+                    return Ok(());
+                }
                 search.run(row, 3, |regex, start| {
                     out.push_str(&row.text(0)[..start]);
                     replace_all(regex, &row.text(0)[start..], row.text_or(2, ""), out)

@@ -2,6 +2,7 @@
 
 use columnar::SqlType::{BigInt, Integer, Varchar};
 use columnar::arrow_io::{hex, unhex};
+use columnar::select::byte_positions;
 use columnar::{Result, SqlType, Vector, bail, error, trim_blanks};
 use memchr::memmem::{self, Finder};
 
@@ -263,11 +264,17 @@ impl Needle {
     /// An empty needle splits nothing.
     #[inline]
     fn split<'a>(&self, text: &'a str, row: &Row) -> impl Iterator<Item = &'a str> {
-        let (mut rest, length) = (Some(text), row.text(self.0).len());
+        let (needle, mut next) = (row.text(self.0).as_bytes(), 0);
+        let mut separators = byte_positions(text.as_bytes(), needle.first().copied().unwrap_or(0));
         std::iter::from_fn(move || {
-            let (text, found) = (rest?, self.find(rest?, row).filter(|_| length > 0));
-            rest = found.map(|at| &text[at + length..]);
-            Some(found.map_or(text, |at| &text[..at]))
+            let start = Some(next).filter(|&start| start <= text.len())?;
+            let end = match needle.len() {
+                0 => None,
+                1 => separators.next(),
+                _ => self.find(&text[start..], row).map(|at| start + at),
+            };
+            next = end.map_or(usize::MAX, |end| end + needle.len());
+            Some(&text[start..end.unwrap_or(text.len())])
         })
     }
 }

@@ -2,8 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow::array::BooleanBufferBuilder;
-use arrow::buffer::NullBuffer;
+use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
 use bytes::Bytes;
 use columnar::select::greatest;
 use columnar::{Array, Dictionary, Result, Vector};
@@ -151,14 +150,14 @@ impl PageDecoder {
     }
 
     /// Moves up to `rows` rows on within a page, and returns how many rows and values that was.
-    /// `validity` is brought up to `done` rows only when a page has NULLs.
-    fn advance(&mut self, rows: usize, done: usize, validity: &mut BooleanBufferBuilder) -> Result<(usize, usize)> {
+    /// Of the rows after `done`, those that are NULL get a bit in `nulls`, which grows only when a page has any.
+    fn advance(&mut self, rows: usize, done: usize, nulls: &mut Vec<u64>) -> Result<(usize, usize)> {
         let rows = rows.min(self.left);
         self.left -= rows;
         self.position += rows;
         let Some(levels) = &mut self.levels else { return Ok((rows, rows)) };
-        validity.append_n(done - validity.len(), true);
-        Ok((rows, levels.read_bits(rows, validity)?))
+        nulls.resize((done + rows) / 64 + 2, 0);
+        Ok((rows, rows - levels.read_zeros(rows, nulls, done)?))
     }
 
     fn seek(&mut self, row: usize) -> Result<()> {
@@ -168,7 +167,7 @@ impl PageDecoder {
                 self.turn_page(row)?;
                 continue;
             }
-            let (_, count) = self.advance(row - self.position, 0, &mut BooleanBufferBuilder::new(0))?;
+            let (_, count) = self.advance(row - self.position, 0, &mut Vec::new())?;
             match &mut self.values {
                 PageValues::Codes(codes) => codes.skip(count)?,
                 PageValues::Plain(bytes, offset) => self.plain.skip(bytes, offset, count, |_, _| {})?,
@@ -179,13 +178,13 @@ impl PageDecoder {
 
     /// Reads `rows` rows from `start`, which is not before the last read's end.
     pub fn read(&mut self, start: usize, rows: usize) -> Result<Vector> {
-        let mut validity = BooleanBufferBuilder::new(0);
+        let mut null_bits = Vec::new();
         let mut codes = Vec::new();
         let mut plain = Vec::new();
         let mut done = 0;
         while done < rows {
             self.seek(start + done)?;
-            let (passed, count) = self.advance(rows - done, done, &mut validity)?;
+            let (passed, count) = self.advance(rows - done, done, &mut null_bits)?;
             done += passed;
             match &mut self.values {
                 PageValues::Codes(source) => {
@@ -201,11 +200,14 @@ impl PageDecoder {
                 }
             }
         }
-        let nulls = (!validity.is_empty()).then(|| {
-            validity.append_n(rows - validity.len(), true);
-            NullBuffer::new(validity.finish())
+        let nulls = null_bits.iter().any(|&bits| bits != 0).then(|| {
+            null_bits.resize(rows.div_ceil(64), 0);
+            NullBuffer::new(BooleanBuffer::new(
+                Buffer::from_iter(null_bits.iter().map(|bits| (!bits).to_le())),
+                0,
+                rows,
+            ))
         });
-        let nulls = nulls.filter(|nulls| nulls.null_count() > 0);
         let Some(layout) = plain.first().map(Array::layout) else { return self.coded(codes, nulls) };
         if !codes.is_empty() {
             plain.push(self.coded(codes, None)?.flat());

@@ -1,10 +1,10 @@
 //! Parquet's mix of runs and bit-packed groups, which holds dictionary codes and definition levels.
 
-use arrow::array::BooleanBufferBuilder;
 use bytes::Bytes;
 use columnar::{Result, bitpack};
 
 use super::malformed;
+use super::plain::word;
 
 #[derive(Clone, Copy)]
 enum Run {
@@ -97,13 +97,27 @@ impl Hybrid {
         })
     }
 
-    /// Appends levels of one bit, and returns how many are set.
-    pub fn read_bits(&mut self, count: usize, out: &mut BooleanBufferBuilder) -> Result<usize> {
-        let first = out.len();
-        self.advance(count, |run, count, bytes| match run {
-            Run::Repeated(value) => out.append_n(count, value != 0),
-            Run::Packed { start, done } => out.append_packed_range(done..done + count, &bytes[start..]),
+    /// Reads levels of one bit, and returns how many are 0. Each of those sets its bit of `out`, counted from `first`.
+    /// `out` needs a word to spare.
+    pub fn read_zeros(&mut self, count: usize, out: &mut [u64], mut first: usize) -> Result<usize> {
+        const STEP: usize = 56;
+        let mut zeros = 0;
+        self.advance(count, |run, count, bytes| {
+            for skipped in (0..count).step_by(STEP) {
+                let levels = match run {
+                    Run::Repeated(0) => 0,
+                    Run::Repeated(_) => break,
+                    Run::Packed { start, done } => {
+                        u64::from_le_bytes(word(&bytes[start + (done + skipped) / 8..])) >> ((done + skipped) % 8)
+                    }
+                };
+                let (bits, at) = (!levels & !(u64::MAX << STEP.min(count - skipped)), first + skipped);
+                out[at / 64] |= bits << (at % 64);
+                out[at / 64 + 1] |= bits >> 1 >> (63 - at % 64);
+                zeros += bits.count_ones() as usize;
+            }
+            first += count;
         })?;
-        Ok(arrow::util::bit_chunk_iterator::UnalignedBitChunk::new(out.as_slice(), first, count).count_ones())
+        Ok(zeros)
     }
 }

@@ -127,18 +127,32 @@ impl Plain {
 }
 
 fn read_texts(page: &Bytes, offset: &mut usize, count: usize) -> Result<Array> {
-    let (bytes, mut next, mut is_cut) = (&page[..], *offset, count > page.len() / 4);
-    let spans = (0..if is_cut { 0 } else { count }).map(|_| {
-        let length = bytes
-            .get(next..)
-            .and_then(<[u8]>::first_chunk)
-            .map_or(bytes.len(), |&length| u32::from_le_bytes(length) as usize);
-        next += 4 + length;
-        is_cut |= next > bytes.len();
-        if next > bytes.len() { (0, 0) } else { (next - length, length) }
-    });
-    let strings = Strings::from_spans(Buffer::from(page.clone()), spans);
-    *offset = Some(next).filter(|_| !is_cut).ok_or_else(ends_early)?;
+    let (bytes, first) = (&page[..], *offset);
+    let length_at = |at: usize| {
+        bytes
+            .get(at..at + 4)
+            .map_or(bytes.len(), |length| u32::from_le_bytes(length.try_into().expect("it has four bytes")) as usize)
+    };
+    let (buffer, step) = (Buffer::from(page.clone()), length_at(first) + 4);
+    if count > bytes.len() / 4 {
+        return Err(ends_early());
+    }
+    // Where all are equally long, as ids and codes are, no value has to wait for the length of the one before.
+    let strings =
+        if first + count * step <= bytes.len() && (0..count).all(|index| length_at(first + index * step) + 4 == step) {
+            *offset += count * step;
+            Strings::from_spans(buffer, (0..count).map(|index| (first + index * step + 4, step - 4)))
+        } else {
+            let mut next = first;
+            let spans = (0..count).map(|_| {
+                let length = length_at(next);
+                next += 4 + length;
+                if next > bytes.len() { (0, 0) } else { (next - length, length) }
+            });
+            let strings = Strings::from_spans(buffer, spans);
+            *offset = Some(next).filter(|&next| next <= bytes.len()).ok_or_else(ends_early)?;
+            strings
+        };
     let advice = "to repair such values, add ACCEPTINVCHARS to a COPY, or the table property 'invalid_char_handling'";
     strings.map(Array::from).map_err(|_| error!(Data, "a value is not valid UTF-8; {advice}"))
 }
@@ -147,14 +161,14 @@ fn ends_early() -> columnar::Error {
     malformed("a page ends before its values do")
 }
 
+/// The first bytes, and zeros for those that are missing.
+#[inline]
+pub(super) fn word<const N: usize>(bytes: &[u8]) -> [u8; N] {
+    bytes.first_chunk().copied().unwrap_or_else(|| std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
+}
+
 /// Loads a whole word at each value and shifts the surplus out, which also extends the sign.
 fn big_endian(bytes: &[u8], width: usize, count: usize, ty: SqlType) -> Result<Array> {
-    fn word<const N: usize>(bytes: &[u8]) -> [u8; N] {
-        bytes
-            .first_chunk()
-            .copied()
-            .unwrap_or_else(|| std::array::from_fn(|index| bytes.get(index).copied().unwrap_or(0)))
-    }
     let starts = (0..count).map(|index| &bytes[index * width..]);
     if width <= 8 && ty.layout() == Layout::Int {
         return Ok(starts.map(|value| i64::from_be_bytes(word(value)) >> (64 - width * 8)).collect::<Vec<_>>().into());
