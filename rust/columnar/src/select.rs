@@ -111,20 +111,23 @@ fn top_bits(bytes: [u8; 16]) -> u64 {
 pub fn byte_positions(text: &[u8], byte: u8) -> impl Iterator<Item = usize> {
     let (mut next, mut mask) = (0, 0u64);
     let matches = move |chunk: &[u8; 16]| top_bits(chunk.map(|own| if own == byte { 0xFF } else { 0 }));
-    std::iter::from_fn(move || {
-        while mask == 0 {
-            let rest = text.get(next..).filter(|rest| !rest.is_empty())?;
-            mask = match (rest.first_chunk(), text.last_chunk()) {
-                (Some(chunk), _) => matches(chunk),
-                (None, Some(last)) => matches(last) >> (16 - rest.len()),
-                _ => rest.iter().rev().fold(0, |mask, &own| mask << 1 | u64::from(own == byte)),
-            };
-            next += 16;
-        }
-        let at = next - 16 + mask.trailing_zeros() as usize;
-        mask &= mask - 1;
-        Some(at)
-    })
+    std::iter::from_fn(
+        #[inline(always)]
+        move || {
+            while mask == 0 {
+                let rest = text.get(next..).filter(|rest| !rest.is_empty())?;
+                mask = match (rest.first_chunk(), text.last_chunk()) {
+                    (Some(chunk), _) => matches(chunk),
+                    (None, Some(last)) => matches(last) >> (16 - rest.len()),
+                    _ => rest.iter().rev().fold(0, |mask, &own| mask << 1 | u64::from(own == byte)),
+                };
+                next += 16;
+            }
+            let at = next - 16 + mask.trailing_zeros() as usize;
+            mask &= mask - 1;
+            Some(at)
+        },
+    )
 }
 
 vectorized! {

@@ -4,6 +4,7 @@ mod builder;
 
 use std::hash::{BuildHasher, Hasher};
 use std::hint::select_unpredictable;
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow::array::StringViewArray;
@@ -108,8 +109,24 @@ impl Strings {
             has_blanks |= bytes.get(end.max(1) - 1) == Some(&b' ');
             *view = view_of(bytes, start, length, 0);
         }
+        Self::checked(buffer, views, first.min(last)..last, has_blanks)
+    }
+
+    /// As [`Self::from_spans`], of values of one `length` that each end a `step` of the stretch.
+    pub fn from_steps(buffer: Buffer, stretch: Range<usize>, step: usize, length: usize) -> Result<Self, usize> {
+        assert!(buffer.len() <= i32::MAX as usize && length <= step && stretch.len().is_multiple_of(step));
+        let (bytes, first) = (buffer.as_slice(), stretch.start + step - length);
+        let has_blanks =
+            bytes[stretch.clone()].chunks_exact(step).fold(false, |has, value| has | (value[step - 1] == b' '));
+        let views =
+            (0..stretch.len() / step).map(move |index| view_of(bytes, first + index * step, length, 0)).collect();
+        Self::checked(buffer, views, stretch, has_blanks)
+    }
+
+    /// Every view must lie in the `stretch` of the buffer.
+    fn checked(buffer: Buffer, views: Vec<u128>, stretch: Range<usize>, has_blanks: bool) -> Result<Self, usize> {
         // One pass over the whole stretch is cheapest, unless the spans are few and far between.
-        let stretch = &bytes[first.min(last)..last];
+        let (bytes, stretch) = (buffer.as_slice(), &buffer[stretch]);
         let ascii = stretch.len() <= views.len() * 256 && stretch.is_ascii();
         if !ascii {
             let invalid = |view| {

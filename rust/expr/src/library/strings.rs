@@ -262,20 +262,23 @@ impl Needle {
     }
 
     /// An empty needle splits nothing.
-    #[inline]
+    #[inline(always)]
     fn split<'a>(&self, text: &'a str, row: &Row) -> impl Iterator<Item = &'a str> {
         let (needle, mut next) = (row.text(self.0).as_bytes(), 0);
         let mut separators = byte_positions(text.as_bytes(), needle.first().copied().unwrap_or(0));
-        std::iter::from_fn(move || {
-            let start = Some(next).filter(|&start| start <= text.len())?;
-            let end = match needle.len() {
-                0 => None,
-                1 => separators.next(),
-                _ => self.find(&text[start..], row).map(|at| start + at),
-            };
-            next = end.map_or(usize::MAX, |end| end + needle.len());
-            Some(&text[start..end.unwrap_or(text.len())])
-        })
+        std::iter::from_fn(
+            #[inline(always)]
+            move || {
+                let start = Some(next).filter(|&start| start <= text.len())?;
+                let end = match needle.len() {
+                    0 => None,
+                    1 => separators.next(),
+                    _ => self.find(&text[start..], row).map(|at| start + at),
+                };
+                next = end.map_or(usize::MAX, |end| end + needle.len());
+                Some(&text[start..end.unwrap_or(text.len())])
+            },
+        )
     }
 }
 

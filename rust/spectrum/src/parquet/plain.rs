@@ -138,21 +138,21 @@ fn read_texts(page: &Bytes, offset: &mut usize, count: usize) -> Result<Array> {
         return Err(ends_early());
     }
     // Where all are equally long, as ids and codes are, no value has to wait for the length of the one before.
-    let strings =
-        if first + count * step <= bytes.len() && (0..count).all(|index| length_at(first + index * step) + 4 == step) {
-            *offset += count * step;
-            Strings::from_spans(buffer, (0..count).map(|index| (first + index * step + 4, step - 4)))
-        } else {
-            let mut next = first;
-            let spans = (0..count).map(|_| {
-                let length = length_at(next);
-                next += 4 + length;
-                if next > bytes.len() { (0, 0) } else { (next - length, length) }
-            });
-            let strings = Strings::from_spans(buffer, spans);
-            *offset = Some(next).filter(|&next| next <= bytes.len()).ok_or_else(ends_early)?;
-            strings
-        };
+    let is_even = |values: &[u8]| values.chunks_exact(step).all(|value| value[..4] == values[..4]);
+    let strings = if bytes.get(first..first + count * step).is_some_and(is_even) {
+        *offset += count * step;
+        Strings::from_steps(buffer, first..*offset, step, step - 4)
+    } else {
+        let mut next = first;
+        let spans = (0..count).map(|_| {
+            let length = length_at(next);
+            next += 4 + length;
+            if next > bytes.len() { (0, 0) } else { (next - length, length) }
+        });
+        let strings = Strings::from_spans(buffer, spans);
+        *offset = Some(next).filter(|&next| next <= bytes.len()).ok_or_else(ends_early)?;
+        strings
+    };
     let advice = "to repair such values, add ACCEPTINVCHARS to a COPY, or the table property 'invalid_char_handling'";
     strings.map(Array::from).map_err(|_| error!(Data, "a value is not valid UTF-8; {advice}"))
 }
