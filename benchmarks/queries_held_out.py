@@ -1,4 +1,4 @@
-"""The third of the further queries that is kept aside, to show whether speed carries over. Not for tuning."""
+"""The third of the further queries that was kept aside, to show whether speed carries over."""
 
 from benchmarks.queries_model import COPY, Query
 

@@ -201,7 +201,9 @@ def test_searching_text(con, needle):
     for sought in (f"'{needle}'", f"left('{needle}' || s, {len(needle)})"):
         check(con, stored, f"strpos(s, {sought})", lambda s: s.find(needle) + 1)
         check(con, stored, f"octetindex({sought}, s)", lambda s: s.encode().find(needle.encode()) + 1)
-        check(con, stored, f"split_part(s, {sought}, 2)", lambda s: [*s.split(needle or "!"), ""][1])
+        for n in (1, 2, 9, 30):
+            split = f"split_part(s, {sought}, {n})"
+            check(con, stored, split, lambda s, n=n: "".join(s.split(needle or "!")[n - 1 : n]))
 
 
 REGEXES = [

@@ -32,7 +32,7 @@ pub use shape::Shape;
 pub use strings::{Strings, StringsBuilder, trim_blanks};
 pub use suggest::{near_spellings, suggestion};
 pub use types::{Field, Layout, SqlType};
-pub use value::{Value, float_order};
+pub use value::{Value, float_at, float_order};
 pub use vector::{Batch, Dictionary, Vector};
 pub use workers::Workers;
 

@@ -23,6 +23,11 @@ pub fn float_order(value: f64) -> i64 {
     if value.is_nan() { i64::MAX } else { bits ^ (((bits >> 63) as u64) >> 1) as i64 }
 }
 
+/// The float that has this [`float_order`].
+pub fn float_at(order: i64) -> f64 {
+    f64::from_bits((order ^ (((order >> 63) as u64) >> 1) as i64) as u64)
+}
+
 impl Value {
     pub fn is_null(&self) -> bool {
         matches!(self, Self::Null)

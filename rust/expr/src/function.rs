@@ -150,6 +150,11 @@ impl<'a> Row<'a> {
     }
 }
 
+/// As a [`Row`] holds them.
+fn operands(args: &[Vector]) -> Vec<(&Array, usize)> {
+    args.iter().map(|arg| (arg.entries(), if matches!(arg, Vector::Constant(..)) { 0 } else { usize::MAX })).collect()
+}
+
 /// Calls `visit` for every row, with `None` where an argument is NULL. It answers whether the result is valid.
 #[inline]
 fn for_each_row(
@@ -157,9 +162,7 @@ fn for_each_row(
     rows: usize,
     mut visit: impl FnMut(Option<&Row>) -> Result<bool>,
 ) -> Result<Vec<usize>> {
-    let nulls = any_null(args, rows);
-    let mask = |arg: &Vector| if matches!(arg, Vector::Constant(..)) { 0 } else { usize::MAX };
-    let args: Vec<_> = args.iter().map(|arg| (arg.entries(), mask(arg))).collect();
+    let (nulls, args) = (any_null(args, rows), operands(args));
     let mut null_rows = Vec::new();
     for row in 0..rows {
         let valid = nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row));
@@ -399,27 +402,18 @@ impl Call {
         self.kernel(returns, move |args, rows| map_texts(args, rows, &|row, out| Ok(write(row, out)?.is_valid())))
     }
 
-    /// For functions whose result is a part of their first argument.
-    pub fn substrings(self, part: impl for<'a> Fn(&Row<'a>) -> Result<&'a str> + Send + Sync + 'static) -> Expr {
+    /// For functions whose result is a part of their first argument, which `part` is given.
+    pub fn substrings(self, part: impl for<'a> Fn(&'a str, &Row) -> Result<&'a str> + Send + Sync + 'static) -> Expr {
         let returns = self.args[0].ty;
         self.kernel(returns, move |args, rows| {
-            let mut spans = Vec::with_capacity(rows);
-            let null_rows = for_each_row(args, rows, |row| {
-                let span = |row: &Row| {
-                    let part = Some(part(row)?).filter(|part| !part.is_empty());
-                    Ok::<_, columnar::Error>(
-                        part.map(|part| (part.as_ptr().addr() - row.text(0).as_ptr().addr(), part.len())),
-                    )
-                };
-                spans.push(row.map(span).transpose()?.flatten().unwrap_or_default());
-                Ok(row.is_some())
-            })?;
-            let mut spans = spans.into_iter();
-            let parts = args[0]
-                .flat()
-                .strings()
-                .parts(|text| spans.next().map_or("", |(start, length)| &text[start..][..length]));
-            Ok(Array::from(parts).nullify(null_rows))
+            let (nulls, operands, mut next, mut outcome) = (any_null(args, rows), operands(args), 0, Ok(()));
+            let parts = args[0].flat().strings().parts(|text| {
+                let row = Row { args: &operands, row: next };
+                next += 1;
+                let is_wanted = outcome.is_ok() && nulls.as_ref().is_none_or(|nulls| nulls.is_valid(row.row));
+                if is_wanted { part(text, &row).map_err(|cause| outcome = Err(cause)).unwrap_or("") } else { "" }
+            });
+            outcome.map(|()| Array::from(parts).with_nulls(nulls))
         })
     }
 }

@@ -2,9 +2,11 @@
 
 use std::collections::HashSet;
 
-use columnar::select::gather;
+use columnar::select::{gather, map};
 use columnar::sort::{Direction, sorted_rows};
-use columnar::{Array, Batch, Result, SqlType, Value, Values, Vector, Workers, bail, float_order, trim_blanks};
+use columnar::{
+    Array, Batch, Result, SqlType, Value, Values, Vector, Workers, bail, float_at, float_order, trim_blanks,
+};
 use expr::decimal::{multiply_shifted, power_of_ten};
 use plan::{AggregateCall, AggregateFunction};
 
@@ -39,14 +41,12 @@ impl Holistic {
                 let fraction = Fraction { numerator, scale, discrete, descending };
                 let groups = (self.ids.as_slice(), groups, workers);
                 match &values.values {
-                    Values::Int(ints) => fraction.of_groups(ints.iter().copied(), groups, |&value| value, Value::Int),
-                    Values::Wide(wides) => {
-                        fraction.of_groups(wides.iter().copied(), groups, |&value| value, Value::Wide)
-                    }
+                    Values::Int(ints) => fraction.of_groups(ints.to_vec(), groups, Value::Int),
+                    Values::Wide(wides) => fraction.of_groups(wides.to_vec(), groups, Value::Wide),
                     Values::Float(floats) => {
-                        fraction.of_groups(floats.iter().copied(), groups, |&value| float_order(value), Value::Float)
+                        fraction.of_groups(map(floats, float_order), groups, |order| Value::Float(float_at(order)))
                     }
-                    Values::Text(texts) => fraction.of_groups(texts.iter(), groups, |&text| text, Value::from),
+                    Values::Text(texts) => fraction.of_groups(texts.iter().collect(), groups, Value::from),
                 }?
             }
             AggregateFunction::Listagg { separator, distinct } => {
@@ -75,27 +75,34 @@ struct Fraction {
 
 impl Fraction {
     /// Brings each group's values together, and then selects among them, which is less work than sorting.
-    fn of_groups<T: Copy + Default + Send, K: Ord>(
+    fn of_groups<T: Copy + Ord + Send>(
         &self,
-        values: impl Iterator<Item = T>,
+        mut values: Vec<T>,
         (ids, groups, workers): (&[u32], usize, Workers),
-        key: impl Fn(&T) -> K + Sync,
         value: impl Fn(T) -> Value + Sync,
     ) -> Result<Vec<Value>> {
-        let (mut ends, mut grouped, mut end) = (vec![0; groups], vec![T::default(); ids.len()], 0);
-        ids.iter().for_each(|&id| ends[id as usize] += 1);
-        ends.iter_mut().for_each(|start| end += std::mem::replace(start, end));
-        for (&id, value) in ids.iter().zip(values) {
-            grouped[ends[id as usize]] = value;
-            ends[id as usize] += 1;
+        let mut ends = vec![values.len(); groups];
+        if groups > 1 {
+            let (scattered, mut end) = (values.clone(), 0);
+            ends.fill(0);
+            ids.iter().for_each(|&id| ends[id as usize] += 1);
+            ends.iter_mut().for_each(|start| end += std::mem::replace(start, end));
+            for (&id, value) in ids.iter().zip(scattered) {
+                values[ends[id as usize]] = value;
+                ends[id as usize] += 1;
+            }
         }
-        let (mut rest, mut start) = (grouped.as_mut_slice(), 0);
+        let (mut rest, mut start) = (values.as_mut_slice(), 0);
         let mut lists: Vec<_> =
             ends.iter().filter_map(|&end| rest.split_off_mut(..end - std::mem::replace(&mut start, end))).collect();
         let select = |list: &mut &mut [T]| {
-            let count = list.len();
+            let (count, mut open) = (list.len(), 0..list.len());
             self.of(count, |rank| {
-                value(*list.select_nth_unstable_by_key(if self.descending { count - 1 - rank } else { rank }, &key).1)
+                // A second rank is next to the first, and so at an end of what that left open.
+                let place = if self.descending { count - 1 - rank } else { rank };
+                let found = *list[open.clone()].select_nth_unstable(place - open.start).1;
+                open = if self.descending { 0..place } else { place + 1..count };
+                value(found)
             })
         };
         let shares = lists.chunks_mut(groups / 64 + 1);
@@ -105,7 +112,7 @@ impl Fraction {
             .concat())
     }
 
-    /// `ranked` gives the value that has so many before it.
+    /// `ranked` gives the value that has so many before it, and is asked in ascending order.
     fn of(&self, count: usize, mut ranked: impl FnMut(usize) -> Value) -> Value {
         let (one, mut at) = (power_of_ten(self.scale), |position: i128| ranked(position as usize));
         if count == 0 {

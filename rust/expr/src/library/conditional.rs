@@ -71,7 +71,7 @@ pub fn with_fold(text: Expr) -> Result<Expr> {
 pub fn without_fold(folded: Expr) -> Result<Expr> {
     Ok(Call::new("unfold", Binder::Unfold, vec![folded])
         .never_fails()
-        .substrings(|row| Ok(row.text(0).split_once('\0').map_or("", |(_, text)| text))))
+        .substrings(|folded, _| Ok(folded.split_once('\0').map_or("", |(_, text)| text))))
 }
 
 /// GREATEST or LEAST, which skip NULLs.

@@ -48,20 +48,20 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         "substring" | "substr" => {
             let step = if binary { 2 } else { 1 };
             call.named("substring").takes_optional(&[if binary { BYTES } else { TEXT }, BigInt], &[BigInt])?.substrings(
-                move |row| {
+                move |text, row| {
                     let (start, count) = (row.int(1).saturating_sub(1), row.int_or(2, i64::MAX));
                     if count < 0 {
                         bail!(Data, "negative substring length not allowed");
                     }
-                    let rest = &row.text(0)[offset(row.text(0), start.saturating_mul(step))..];
+                    let rest = &text[offset(text, start.saturating_mul(step))..];
                     Ok(&rest[..offset(rest, count.saturating_add(start.min(0)).saturating_mul(step))])
                 },
             )
         }
-        "left" => call.takes(&[TEXT, BigInt])?.substrings(|row| Ok(&row.text(0)[..offset(row.text(0), count(row)?)])),
+        "left" => call.takes(&[TEXT, BigInt])?.substrings(|text, row| Ok(&text[..offset(text, count(row)?)])),
         "right" => call
             .takes(&[TEXT, BigInt])?
-            .substrings(|row| Ok(&row.text(0)[offset(row.text(0), characters(row.text(0)) - count(row)?)..])),
+            .substrings(|text, row| Ok(&text[offset(text, characters(text) - count(row)?)..])),
         "strpos" | "position" | "charindex" | "octetindex" => {
             let (text, part) = if &*name == "strpos" { (0, 1) } else { (1, 0) };
             let (call, in_bytes) = (call.takes(&[TEXT, TEXT])?, &*name == "octetindex");
@@ -84,9 +84,9 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         }
         "btrim" | "trim" | "ltrim" | "rtrim" => {
             let (start, end) = (&*name != "rtrim", &*name != "ltrim");
-            call.takes_optional(&[TEXT], &[TEXT])?.never_fails().substrings(move |row| {
+            call.takes_optional(&[TEXT], &[TEXT])?.never_fails().substrings(move |text, row| {
                 let unwanted = |c: char| row.text_or(1, " ").contains(c);
-                let text = if start { row.text(0).trim_start_matches(unwanted) } else { row.text(0) };
+                let text = if start { text.trim_start_matches(unwanted) } else { text };
                 Ok(if end { text.trim_end_matches(unwanted) } else { text })
             })
         }
@@ -111,9 +111,9 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
         "split_part" => {
             let call = call.takes(&[TEXT, TEXT, BigInt])?;
             let needle = Needle::of(&call, 1);
-            call.substrings(move |row| match row.int(2) {
+            call.substrings(move |text, row| match row.int(2) {
                 ..=0 => bail!(Data, "field position must be greater than zero"),
-                part => Ok(needle.split(row.text(0), row).nth(part as usize - 1).unwrap_or("")),
+                part => Ok(needle.field(text, part as usize - 1, row).unwrap_or("")),
             })
         }
         "replace" => {
@@ -191,7 +191,7 @@ pub(super) fn bind(mut call: Call) -> Result<Bound> {
             Ok(())
         }),
         "strtol" => call.takes(&[TEXT, BigInt])?.ints(BigInt, |row| strtol(row.text(0), row.int(1))),
-        "to_hex" if binary => call.takes(&[BYTES])?.substrings(|row| Ok(row.text(0))).retyped(TEXT),
+        "to_hex" if binary => call.takes(&[BYTES])?.substrings(|text, _| Ok(text)).retyped(TEXT),
         "to_hex" => {
             let mask = if matches!(call.ty(0)?, SqlType::SmallInt | Integer) { u32::MAX.into() } else { u64::MAX };
             call.takes(&[BigInt])?.texts(Varchar(16), move |row, out| {
@@ -261,24 +261,26 @@ impl Needle {
         }
     }
 
-    /// An empty needle splits nothing.
+    /// The part that comes after so many needles.
     #[inline(always)]
+    fn field<'a>(&self, text: &'a str, skipped: usize, row: &Row) -> Option<&'a str> {
+        let Some(&[byte]) = self.1.as_ref().map(Finder::needle) else { return self.split(text, row).nth(skipped) };
+        let (mut separators, mut start) = (byte_positions(text.as_bytes(), byte), 0);
+        for _ in 0..skipped {
+            start = separators.next()? + 1;
+        }
+        Some(&text[start..separators.next().unwrap_or(text.len())])
+    }
+
+    /// An empty needle splits nothing.
+    #[inline]
     fn split<'a>(&self, text: &'a str, row: &Row) -> impl Iterator<Item = &'a str> {
-        let (needle, mut next) = (row.text(self.0).as_bytes(), 0);
-        let mut separators = byte_positions(text.as_bytes(), needle.first().copied().unwrap_or(0));
-        std::iter::from_fn(
-            #[inline(always)]
-            move || {
-                let start = Some(next).filter(|&start| start <= text.len())?;
-                let end = match needle.len() {
-                    0 => None,
-                    1 => separators.next(),
-                    _ => self.find(&text[start..], row).map(|at| start + at),
-                };
-                next = end.map_or(usize::MAX, |end| end + needle.len());
-                Some(&text[start..end.unwrap_or(text.len())])
-            },
-        )
+        let (mut rest, length) = (Some(text), row.text(self.0).len());
+        std::iter::from_fn(move || {
+            let (text, found) = (rest?, self.find(rest?, row).filter(|_| length > 0));
+            rest = found.map(|at| &text[at + length..]);
+            Some(found.map_or(text, |at| &text[..at]))
+        })
     }
 }
 
