@@ -1,7 +1,7 @@
 use arrow::array::{BooleanBufferBuilder, NullBufferBuilder};
 use arrow::buffer::{NullBuffer, ScalarBuffer};
 
-use crate::select::{gather, gather_bits, map, positions, true_rows};
+use crate::select::{gather, gather_bits, map, positions, spread, true_rows};
 use crate::{Layout, Strings, Value};
 
 #[derive(Clone, Debug)]
@@ -181,7 +181,11 @@ impl Array {
         if self.is_empty() {
             return Self::single(self.layout(), &Value::Null).take(&vec![0; nulls.len()]);
         }
-        let spread = self.take(&crate::select::spread(&(0..self.len() as u32).collect::<Vec<_>>(), &nulls, 0));
+        let spread: Self = match (&self.values, &self.nulls) {
+            (Values::Int(values), None) => spread(values, &nulls, values[0]).into(),
+            (Values::Float(values), None) => spread(values, &nulls, values[0]).into(),
+            _ => self.take(&spread(&(0..self.len() as u32).collect::<Vec<_>>(), &nulls, 0)),
+        };
         let nulls = NullBuffer::union(spread.nulls.as_ref(), Some(&nulls));
         spread.with_nulls(nulls)
     }

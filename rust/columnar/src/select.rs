@@ -1,6 +1,7 @@
 //! Choosing and fetching rows. A selection is an ascending list of row numbers.
 
 use arrow::buffer::{BooleanBuffer, Buffer, NullBuffer};
+use bytemuck::Pod;
 
 /// Compiles a function once per instruction set, and picks the best at run time.
 #[macro_export]
@@ -250,9 +251,47 @@ pub fn true_rows(bits: &BooleanBuffer) -> Vec<u32> {
 }
 
 /// Puts one value in each valid row of `nulls`, and `filler` in the others.
-pub fn spread<T: Copy>(values: &[T], nulls: &NullBuffer, filler: T) -> Vec<T> {
+pub fn spread<T: Pod>(values: &[T], nulls: &NullBuffer, filler: T) -> Vec<T> {
+    #[cfg(target_arch = "x86_64")]
+    if is_x86_feature_detected!("avx512bw") && matches!(size_of::<T>(), 4 | 8) {
+        // SAFETY: the processor has AVX-512 BW, and with it the older extensions.
+        return unsafe { expand(values, nulls, filler) };
+    }
+    spread_plainly(values, nulls, filler)
+}
+
+fn spread_plainly<T: Copy>(values: &[T], nulls: &NullBuffer, filler: T) -> Vec<T> {
     let mut spread = vec![filler; nulls.len()];
     true_rows(nulls.inner()).iter().zip(values).for_each(|(&row, &value)| spread[row as usize] = value);
+    spread
+}
+
+#[cfg(target_arch = "x86_64")]
+#[target_feature(enable = "avx512f,avx512bw,popcnt")]
+fn expand<T: Pod>(mut values: &[T], nulls: &NullBuffer, filler: T) -> Vec<T> {
+    use std::arch::x86_64::*;
+    let lanes = 64 / size_of::<T>();
+    // SAFETY: 16 values of four bytes or more fill a register.
+    let fillers = unsafe { _mm512_loadu_si512([filler; 16].as_ptr().cast()) };
+    let mut spread = Vec::<T>::with_capacity(nulls.len() / 64 * 64 + 64);
+    let words = nulls.inner().bit_chunks();
+    for (room, word) in spread.spare_capacity_mut().chunks_exact_mut(64).zip(words.iter_padded()) {
+        for (index, room) in room.chunks_exact_mut(lanes).enumerate() {
+            let valid = word >> (index * lanes) & !(u64::MAX << lanes);
+            let readable = !u64::MAX.unbounded_shl(size_of_val(values).min(64) as u32);
+            // SAFETY: the mask keeps to the values that are left.
+            let next = unsafe { _mm512_maskz_loadu_epi8(readable, values.as_ptr().cast()) };
+            let placed = match lanes {
+                16 => _mm512_mask_expand_epi32(fillers, valid as u16, next),
+                _ => _mm512_mask_expand_epi64(fillers, valid as u8, next),
+            };
+            // SAFETY: `room` is 64 bytes.
+            unsafe { _mm512_storeu_si512(room.as_mut_ptr().cast(), placed) };
+            values = &values[values.len().min(valid.count_ones() as usize)..];
+        }
+    }
+    // SAFETY: there was a word, and room, for every 64 rows and for the rest.
+    unsafe { spread.set_len(nulls.len()) };
     spread
 }
 
@@ -312,6 +351,18 @@ vectorized! {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn both_ways_spread_alike() {
+        for rows in [0, 1, 15, 64, 65, 128, 1000] {
+            let all: NullBuffer = (0..rows + 3).map(|row| !crate::hash::mix(row as u64).is_multiple_of(3)).collect();
+            let nulls = all.slice(3, rows);
+            let codes: Vec<u32> = (1..=(rows - nulls.null_count()) as u32).collect();
+            let numbers = map(&codes, |code| -i64::from(code));
+            assert_eq!(spread(&codes, &nulls, 7), spread_plainly(&codes, &nulls, 7));
+            assert_eq!(spread(&numbers, &nulls, 7), spread_plainly(&numbers, &nulls, 7));
+        }
+    }
 
     #[test]
     fn both_ways_find_the_same_bits() {

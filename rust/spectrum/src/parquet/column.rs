@@ -13,7 +13,7 @@ use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::chunk::Chunk;
-use super::hybrid::Hybrid;
+use super::hybrid::{Hybrid, SHORT_RUN};
 use super::plain::Plain;
 use super::{malformed, snappy};
 
@@ -188,7 +188,7 @@ impl PageDecoder {
             done += passed;
             match &mut self.values {
                 PageValues::Codes(source) => {
-                    codes.reserve(rows - codes.len());
+                    codes.reserve(rows + SHORT_RUN - codes.len());
                     source.read(count, &mut codes)?;
                 }
                 PageValues::Plain(bytes, offset) => {

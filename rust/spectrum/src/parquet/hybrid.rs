@@ -6,6 +6,9 @@ use columnar::{Result, bitpack};
 use super::malformed;
 use super::plain::word;
 
+/// Runs of up to so many values are decoded as if they had that many, so that no loop depends on their lengths.
+pub(super) const SHORT_RUN: usize = 32;
+
 #[derive(Clone, Copy)]
 enum Run {
     Repeated(u32),
@@ -16,13 +19,46 @@ enum Run {
     },
 }
 
+#[derive(Clone, Copy)]
+struct Cursor {
+    run: Run,
+    left: usize,
+    /// Where the next run's header is.
+    next: usize,
+}
+
 pub(super) struct Hybrid {
     bytes: Bytes,
     width: u32,
-    /// Where the next run's header is.
-    next: usize,
-    run: Run,
-    left: usize,
+    cursor: Cursor,
+}
+
+/// A header of several bytes, and how many those are.
+fn long_header(bytes: &[u8]) -> Option<(usize, usize)> {
+    let length = bytes.iter().take(5).position(|&byte| byte < 0x80)? + 1;
+    Some((bytes[..length].iter().rev().fold(0, |header, &byte| header << 7 | usize::from(byte & 0x7F)), length))
+}
+
+impl Cursor {
+    /// At the start of the run whose header is at `at`. `None` if the bytes end before it.
+    #[inline(always)]
+    fn at(bytes: &[u8], at: usize, width: u32) -> Option<Self> {
+        let (header, length) = match *bytes.get(at)? {
+            byte @ ..0x80 => (usize::from(byte), 1),
+            _ => long_header(&bytes[at..])?,
+        };
+        let (start, count) = (at + length, header / 2);
+        if header % 2 == 1 {
+            let next = start + count * width as usize;
+            // Some writers leave out the padding of the last group.
+            let left = if next > bytes.len() { (bytes.len() - start) * 8 / width as usize } else { count * 8 };
+            return Some(Self { run: Run::Packed { start, done: 0 }, left, next });
+        }
+        let size = width.div_ceil(8);
+        let value = u64::from_le_bytes(word(&bytes[start..])) & !(u64::MAX << (size * 8));
+        let next = Some(start + size as usize).filter(|&next| next <= bytes.len())?;
+        Some(Self { run: Run::Repeated(value as u32), left: count, next })
+    }
 }
 
 impl Hybrid {
@@ -30,58 +66,34 @@ impl Hybrid {
         if width > 32 {
             return Err(malformed("codes are wider than 32 bits"));
         }
-        Ok(Self { bytes, width: width.into(), next: 0, run: Run::Repeated(0), left: 0 })
-    }
-
-    fn start_run(&mut self) -> Result<()> {
-        let ends_early = || malformed("a page ends before its codes do");
-        let mut header = 0;
-        for shift in (0..35).step_by(7) {
-            let byte = *self.bytes.get(self.next).ok_or_else(ends_early)?;
-            self.next += 1;
-            header |= usize::from(byte & 0x7F) << shift;
-            if byte < 0x80 {
-                break;
-            }
-        }
-        let (start, count) = (self.next, header / 2);
-        if header % 2 == 1 {
-            // Some writers leave out the padding of the last group.
-            let present = ((self.bytes.len() - start) * 8).checked_div(self.width as usize).unwrap_or(usize::MAX);
-            (self.run, self.left) = (Run::Packed { start, done: 0 }, present.min(count * 8));
-            self.next += count * self.width as usize;
-        } else {
-            self.next += self.width.div_ceil(8) as usize;
-            let value = self.bytes.get(start..self.next).ok_or_else(ends_early)?;
-            (self.run, self.left) =
-                (Run::Repeated(value.iter().rev().fold(0, |value, &byte| value << 8 | u32::from(byte))), count);
-        }
-        Ok(())
+        Ok(Self { bytes, width: width.into(), cursor: Cursor { run: Run::Repeated(0), left: 0, next: 0 } })
     }
 
     /// Moves past `count` values, showing `visit` each stretch of a run.
-    #[inline]
+    #[inline(always)]
     fn advance(&mut self, mut count: usize, mut visit: impl FnMut(Run, usize, &[u8])) -> Result<()> {
+        let (bytes, mut cursor) = (&self.bytes[..], self.cursor);
         while count > 0 {
-            if self.left == 0 {
-                self.start_run()?;
+            if cursor.left == 0 {
+                let next = Cursor::at(bytes, cursor.next, self.width);
+                cursor = next.ok_or_else(|| malformed("a page ends before its codes do"))?;
             }
-            let taken = count.min(self.left);
-            visit(self.run, taken, &self.bytes);
-            if let Run::Packed { done, .. } = &mut self.run {
+            let taken = count.min(cursor.left);
+            visit(cursor.run, taken, bytes);
+            if let Run::Packed { done, .. } = &mut cursor.run {
                 *done += taken;
             }
-            self.left -= taken;
+            cursor.left -= taken;
             count -= taken;
         }
+        self.cursor = cursor;
         Ok(())
     }
 
-    /// Whether the next `count` values are one run of `value`.
-    pub fn repeats(&mut self, value: u32, count: usize) -> bool {
-        (self.left > 0 || self.start_run().is_ok())
-            && matches!(self.run, Run::Repeated(own) if own == value)
-            && self.left >= count
+    /// Whether the first `count` values are one run of `value`.
+    pub fn repeats(&self, value: u32, count: usize) -> bool {
+        Cursor::at(&self.bytes, 0, self.width)
+            .is_some_and(|first| matches!(first.run, Run::Repeated(own) if own == value) && first.left >= count)
     }
 
     pub fn skip(&mut self, count: usize) -> Result<()> {
@@ -91,9 +103,14 @@ impl Hybrid {
     /// Appends `count` values.
     pub fn read(&mut self, count: usize, out: &mut Vec<u32>) -> Result<()> {
         let width = self.width;
-        self.advance(count, |run, count, bytes| match run {
-            Run::Repeated(value) => out.resize(out.len() + count, value),
-            Run::Packed { start, done } => bitpack::unpack(&bytes[start..], width, done, count, out),
+        self.advance(count, |run, count, bytes| {
+            let end = out.len() + count;
+            match run {
+                Run::Repeated(value) if count <= SHORT_RUN => out.extend_from_slice(&[value; SHORT_RUN]),
+                Run::Repeated(value) => out.resize(end, value),
+                Run::Packed { start, done } => bitpack::unpack(&bytes[start..], width, done, count.max(SHORT_RUN), out),
+            }
+            out.truncate(end);
         })
     }
 
