@@ -1,6 +1,8 @@
 //! Guesses how many rows a plan gives, from row counts, ranges and distinct counts.
 
+use std::cell::OnceCell;
 use std::collections::HashMap;
+use std::rc::Rc;
 use std::sync::Arc;
 
 use columnar::source::{ColumnStatistics, Table};
@@ -12,8 +14,15 @@ const UNKNOWN_EQUALITY: f64 = 0.05;
 const UNKNOWN_RANGE: f64 = 0.3;
 const UNKNOWN_PATTERN: f64 = 0.1;
 
+/// A scan, and the share of its table that its filters keep.
+struct Scanned {
+    table: Arc<dyn Table>,
+    filters: Vec<Expr>,
+    kept_share: OnceCell<f64>,
+}
+
 enum Origin {
-    Stored(Arc<dyn Table>, usize, std::cell::OnceCell<ColumnStatistics>),
+    Stored(Rc<Scanned>, usize, OnceCell<ColumnStatistics>),
     /// Of a union, the first branch stands for all.
     Derived(Expr),
 }
@@ -28,6 +37,25 @@ pub struct KeyFacts {
     /// How many values the key has before any filter.
     pub distinct: Option<f64>,
     pub unfiltered_rows: f64,
+    /// From its least value to its greatest.
+    span: Option<f64>,
+    /// At most how many of its values are left.
+    kept: f64,
+}
+
+impl KeyFacts {
+    pub fn within(self, rows: f64) -> Self {
+        Self { kept: self.kept.min(rows), ..self }
+    }
+
+    /// Among how many values two keys meet. Of a calendar of centuries beside sales of a few years, a filter that keeps
+    /// few days is taken to keep days that have sales.
+    fn domain(self, other: Self) -> Option<f64> {
+        let (wide, narrow) = if self.distinct > other.distinct { (self, other) } else { (other, self) };
+        let (most, fewest) = wide.distinct.zip(narrow.distinct)?;
+        let overlap = narrow.span.zip(wide.span).map(|(narrow, wide)| (most * narrow / wide).max(fewest));
+        Some(overlap.filter(|&overlap| overlap * 4.0 < most && wide.kept < overlap * 2.0).unwrap_or(most))
+    }
 }
 
 /// By how much equalities between two inputs divide their cross product.
@@ -35,7 +63,7 @@ pub fn join_divisor(keys: impl Iterator<Item = (KeyFacts, KeyFacts)>) -> f64 {
     let (mut product, mut largest, mut rows) = (1.0, 1.0f64, f64::INFINITY);
     for (a, b) in keys {
         rows = a.unfiltered_rows.min(b.unfiltered_rows);
-        let domain = a.distinct.zip(b.distinct).map_or(rows, |(a, b)| a.max(b)).max(1.0);
+        let domain = a.domain(b).unwrap_or(rows).max(1.0);
         (product, largest) = (product * domain, largest.max(domain));
     }
     // Keys of one table go together: there are no more combinations than rows.
@@ -50,8 +78,10 @@ impl Estimator {
             let definitions = match node {
                 Node::Scan(scan) => {
                     tables.push(scan.table.clone());
+                    let (table, filters) = (scan.table.clone(), scan.filters.clone());
+                    let scanned = Rc::new(Scanned { table, filters, kept_share: OnceCell::new() });
                     origins.extend(scan.columns.iter().map(|(column, index)| {
-                        (column.clone(), Origin::Stored(scan.table.clone(), *index, Default::default()))
+                        (column.clone(), Origin::Stored(scanned.clone(), *index, OnceCell::new()))
                     }));
                     return;
                 }
@@ -73,8 +103,8 @@ impl Estimator {
 
     fn statistics(&self, expr: &Expr) -> Option<&ColumnStatistics> {
         match self.origins.get(expr.padded().as_column()?)? {
-            Origin::Stored(table, index, known) => {
-                Some(known.get_or_init(|| table.column_statistics(*index).unwrap_or_default()))
+            Origin::Stored(scanned, index, known) => {
+                Some(known.get_or_init(|| scanned.table.column_statistics(*index).unwrap_or_default()))
             }
             Origin::Derived(value) => self.statistics(value),
         }
@@ -87,7 +117,7 @@ impl Estimator {
         };
         let (table, statistics) = match self.origins.get(column)? {
             Origin::Derived(value) => return self.distinct(value),
-            Origin::Stored(table, ..) => (table, self.statistics(expr)?),
+            Origin::Stored(scanned, ..) => (&scanned.table, self.statistics(expr)?),
         };
         let range = self
             .range(expr)
@@ -102,8 +132,25 @@ impl Estimator {
         zone.min.as_float().zip(zone.max.as_float())
     }
 
+    /// How many rows the scan that a column comes from keeps.
+    pub fn scanned_rows(&self, expr: &Expr) -> Option<f64> {
+        match self.origins.get(expr.as_column()?)? {
+            Origin::Derived(value) => self.scanned_rows(value),
+            Origin::Stored(scanned, ..) => {
+                let share = scanned.kept_share.get_or_init(|| self.selectivity(&scanned.filters));
+                Some(scanned.table.estimated_rows().ok()? * share)
+            }
+        }
+    }
+
+    fn facts(&self, key: &Expr, (rows, unfiltered_rows): (f64, f64)) -> KeyFacts {
+        let span = self.range(key).map(|(least, greatest)| greatest - least);
+        let kept = self.scanned_rows(key).map_or(rows, |scanned| scanned.min(rows));
+        KeyFacts { distinct: self.distinct(key), unfiltered_rows, span, kept }
+    }
+
     pub fn key_facts(&self, key: &Expr, input: &Plan) -> KeyFacts {
-        KeyFacts { distinct: self.distinct(key), unfiltered_rows: self.sizes(input).1 }
+        self.facts(key, self.sizes(input))
     }
 
     /// The share of rows that pass all the conditions.
@@ -123,6 +170,19 @@ impl Estimator {
         }
         ranges.iter().map(|(operand, kept)| kept.max(1.0 / self.distinct(operand).unwrap_or(1000.0))).product::<f64>()
             * share
+    }
+
+    /// The share of pairs that pass a join's conditions. What `(a AND b) OR (c AND d)` implies for each side has
+    /// filtered that side already, so about one alternative in each is left to fit.
+    pub fn join_selectivity(&self, conditions: &[Expr]) -> f64 {
+        let reads_one_column = |part: &Expr| part.columns().len() == 1;
+        let share = |condition: &Expr| {
+            let own = self.selectivity(std::slice::from_ref(condition));
+            let is_implied = |term: &Expr| term.op == Op::And && term.args.iter().any(reads_one_column);
+            let is_pushed = condition.op == Op::Or && condition.args.iter().all(is_implied);
+            if is_pushed { own.max((condition.args.len() as f64).recip()) } else { own }
+        };
+        conditions.iter().map(share).product()
     }
 
     fn range_share(&self, condition: &Expr) -> Option<f64> {
@@ -198,12 +258,9 @@ impl Estimator {
             Node::Join(join) => {
                 let [left, right] = [&plan.inputs[0], &plan.inputs[1]];
                 let (keys, others) = join.split(&left.columns(), &right.columns());
-                let facts = |key: &Expr, side: usize| KeyFacts {
-                    distinct: self.distinct(key),
-                    unfiltered_rows: inputs[side].1,
-                };
+                let facts = |key: &Expr, side: usize| self.facts(key, inputs[side]);
                 let divisor = join_divisor(keys.iter().map(|key| (facts(&key.left, 0), facts(&key.right, 1))));
-                join_rows(&join.kind, input(), inputs[1].0, self.selectivity(&others) / divisor)
+                join_rows(&join.kind, input(), inputs[1].0, self.join_selectivity(&others) / divisor)
             }
         }
         .max(1.0);

@@ -11,19 +11,32 @@ use crate::{Estimator, Pushdown};
 /// Larger sets cost more to build and test than they are likely to save.
 const KEY_LIMIT: f64 = 4e6;
 
+/// From the top down, so that a join knows whether the keys of one above thin out its hashed side.
 pub fn apply(plan: &mut Plan, pushdown: Pushdown, estimator: &Estimator) {
+    publish(plan, pushdown, estimator);
     plan.inputs.iter_mut().for_each(|input| apply(input, pushdown, estimator));
+}
+
+fn is_join_keys(filter: &Expr) -> bool {
+    matches!(filter.op, Op::JoinKeys(_))
+}
+
+fn publish(plan: &mut Plan, pushdown: Pushdown, estimator: &Estimator) {
     let (Node::Join(join), [left, right]) = (&mut plan.node, plan.inputs.as_mut_slice()) else { return };
     let rows = estimator.rows(right);
     if join.kind.keeps_unmatched_left() || rows > KEY_LIMIT {
         return;
     }
+    let is_thinned =
+        right.exists(&mut |node| matches!(node, Node::Scan(scan) if scan.filters.iter().any(is_join_keys)));
     for key in join.split(&left.columns(), &right.columns()).0.into_iter().filter(|key| !key.nulls_match) {
         // A large table that has every key would filter nothing.
-        let futile = rows > 10_000.0
-            && estimator.distinct(&key.left).is_some_and(|values| {
-                rows > 0.9 * values && estimator.distinct(&key.right).is_none_or(|own| own > 0.9 * values)
-            });
+        let own = [estimator.distinct(&key.right), estimator.scanned_rows(&key.right)]
+            .into_iter()
+            .flatten()
+            .fold(rows, f64::min);
+        let futile =
+            rows > 10_000.0 && !is_thinned && estimator.distinct(&key.left).is_some_and(|values| own > 0.9 * values);
         let slot = Column::new("", key.left.ty).id();
         if !futile && sink(left, &key.left, slot, pushdown) {
             join.publishes.push((slot, key.right));
@@ -37,8 +50,10 @@ fn sink(plan: &mut Plan, key: &Expr, slot: u64, pushdown: Pushdown) -> bool {
     let targets: Vec<(usize, Expr)> = match &mut plan.node {
         Node::Scan(scan) => {
             let allowed = pushdown == Pushdown::Full || !scan.is_external();
-            scan.filters
-                .extend(allowed.then(|| Expr::new(Op::JoinKeys(slot), vec![key.clone()], columnar::SqlType::Boolean)));
+            // The nearest join's keys come first.
+            let place = scan.filters.iter().position(is_join_keys).unwrap_or(scan.filters.len());
+            let filter = Expr::new(Op::JoinKeys(slot), vec![key.clone()], columnar::SqlType::Boolean);
+            scan.filters.splice(place..place, allowed.then_some(filter));
             return allowed;
         }
         Node::Filter(_) | Node::Sort(_, None) | Node::Ship => vec![(0, key.clone())],

@@ -19,6 +19,8 @@ const BUILD_COST: f64 = 2.0;
 /// For each byte of text that a hashed row carries.
 const TEXT_COST: f64 = 0.05;
 const PROBE_COST: f64 = 0.25;
+/// A cross product makes the keys of later joins composite, and those are slow to look up.
+const CROSS_COST: f64 = 4.0;
 
 pub fn apply(mut plan: Plan, estimator: &Estimator) -> Plan {
     match &mut plan.node {
@@ -124,7 +126,7 @@ impl Graph<'_> {
             kind: join.kind,
             conditions: join.conditions,
             needs,
-            share: self.estimator.selectivity(&others) / divisor,
+            share: self.estimator.join_selectivity(&others) / divisor,
         });
     }
 
@@ -185,7 +187,7 @@ impl Graph<'_> {
             let reads = Some(self.reads(&condition)).filter(|reads| {
                 reads.count_ones() > 1 && !condition.is_volatile() || self.dependence(*reads).is_some()
             });
-            let share = self.estimator.selectivity(std::slice::from_ref(&condition));
+            let share = self.estimator.join_selectivity(std::slice::from_ref(&condition));
             self.conditions.push((
                 condition,
                 reads.unwrap_or(Set::MAX >> (Set::BITS as usize - self.relations.len())),
@@ -265,9 +267,9 @@ impl Graph<'_> {
                 let mut keys: Vec<_> = self.keys(a.set, b.set).collect();
                 let pair = |(x, y): &(&Member, &Member)| x.relation | y.relation;
                 keys.sort_by_key(pair);
-                let divisors = keys
-                    .chunk_by(|x, y| pair(x) == pair(y))
-                    .map(|keys| join_divisor(keys.iter().map(|(x, y)| (x.facts, y.facts))));
+                let divisors = keys.chunk_by(|x, y| pair(x) == pair(y)).map(|keys| {
+                    join_divisor(keys.iter().map(|(x, y)| (x.facts.within(a.rows), y.facts.within(b.rows))))
+                });
                 // Equalities outside the classes are hashed too.
                 let hashed_too: f64 = self
                     .conditions(a.set, b.set)
@@ -275,7 +277,7 @@ impl Graph<'_> {
                     .map(|(.., share)| share)
                     .product();
                 let pairs = a.rows * b.rows / divisors.product::<f64>();
-                (pairs, pairs * hashed_too)
+                (pairs, pairs * if keys.is_empty() && hashed_too == 1.0 { CROSS_COST } else { hashed_too })
             }
         };
         let cost = a.cost + b.cost + compared + hashed.build_cost() + probing.rows * PROBE_COST;

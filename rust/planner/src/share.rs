@@ -1,7 +1,7 @@
 //! Decides which common subplans run once.
 //!
 //! One that is read once, or only scans and filters, is copied into its readers, where their filters can reach it.
-//! So is one whose readers each want a different part of it.
+//! So is one whose readers each want a different part of it, and a join that gives far more rows than it reads.
 //! The others are optimized on their own, and the executor keeps their rows.
 
 use std::collections::HashMap;
@@ -12,7 +12,10 @@ use expr::{Column, Expr};
 use plan::{Node, Plan};
 
 use crate::simplify::equality;
-use crate::{decorrelate, push_filters};
+use crate::{Estimator, decorrelate, push_filters};
+
+/// With so many rows for each that is scanned, joining again costs less than keeping them.
+const MULTIPLYING_JOIN: f64 = 3.0;
 
 type Rules<'a> = dyn Fn(Plan, &[Column]) -> Result<Plan> + 'a;
 
@@ -33,6 +36,7 @@ pub fn optimize_all(plan: Plan, outputs: &[Column], rules: &Rules) -> Result<Pla
         count == 1
             || is_cheap(shared)
             || wanted.get(address).is_some_and(|parts| parts.len() == count && splits(shared, parts))
+            || multiplies(shared)
     };
     // `readers` holds each plan to the end, so that its address stays its own.
     let copied =
@@ -50,6 +54,24 @@ fn is_cheap(plan: &Plan) -> bool {
     !plan.is_volatile()
         && !plan
             .exists(&mut |node| !matches!(node, Node::Scan(_) | Node::Filter(_) | Node::Project(_) | Node::Values(..)))
+}
+
+fn multiplies(shared: &Plan) -> bool {
+    let is_estimable = |node: &Node| match node {
+        // An estimate would list the partitions that are yet to be ruled out.
+        Node::Scan(scan) => scan.table.partitions().is_none(),
+        other => matches!(other, Node::Filter(_) | Node::Project(_) | Node::Join(_)),
+    };
+    let flat = (!shared.is_volatile() && !shared.exists(&mut |node| !is_estimable(node)))
+        .then(|| decorrelate::apply(shared.clone()).map(push_filters::apply));
+    let Some(Ok(flat)) = flat else { return false };
+    let mut scanned = 0.0;
+    flat.visit(&mut |node| {
+        if let Node::Scan(scan) = node {
+            scanned += scan.table.estimated_rows().unwrap_or(f64::INFINITY);
+        }
+    });
+    Estimator::new(&flat).is_ok_and(|estimator| estimator.rows(&flat) > scanned * MULTIPLYING_JOIN)
 }
 
 /// Copies within copies could grow without bound, and copies of a limit or a window could break ties differently.
