@@ -57,7 +57,7 @@ pub fn optimize(plan: Plan, outputs: &[Column], options: Options) -> Result<Plan
         let mut plan = join_order::apply(plan.clone(), &Estimator::new(&plan)?);
         if !options.plain {
             plan = eager_aggregation::apply(plan, options.pushdown)?;
-            plan = use_metadata::apply(plan)?;
+            plan = use_metadata::apply(plan, options.pushdown)?;
             plan = push_limits::apply(plan);
         }
         if !options.plain && options.pushdown == Pushdown::Full {

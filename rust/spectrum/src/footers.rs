@@ -36,7 +36,7 @@ impl quick_cache::Weighter<Key, Entry> for Size {
 
 static CACHE: PerProcess<Cache<Key, Entry, Size>> = PerProcess::new(|| Cache::with_weighter(256, CACHE_BYTES, Size));
 
-pub(crate) fn read<F: Footer>(files: &[&File]) -> Result<Vec<Arc<F>>> {
+pub(crate) fn read<F: Footer>(files: &[&File], workers: Workers) -> Result<Vec<Arc<F>>> {
     let key = |file: &File| (file.url.clone(), file.version.clone());
     let mut footers: Vec<_> = files.iter().map(|file| CACHE.get(&key(file))?.0.downcast::<F>().ok()).collect();
     let missing: Vec<_> = (0..files.len()).filter(|&index| footers[index].is_none()).collect();
@@ -44,7 +44,7 @@ pub(crate) fn read<F: Footer>(files: &[&File]) -> Result<Vec<Arc<F>>> {
         let tail = |&index: &usize| (files[index], files[index].size.saturating_sub(TAIL_BYTES)..files[index].size);
         let tails = fetch_all(&indices.iter().map(tail).collect::<Vec<_>>())?;
         let parsed =
-            Workers::ONE.map(indices.iter().zip(tails), |(&index, tail)| F::parse(files[index], tail).map(Arc::new))?;
+            workers.map(indices.iter().zip(tails), |(&index, tail)| F::parse(files[index], tail).map(Arc::new))?;
         for (&index, footer) in indices.iter().zip(parsed) {
             CACHE.insert(key(files[index]), (footer.clone(), footer.memory()));
             footers[index] = Some(footer);

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use columnar::{Result, bail, unsupported};
+use columnar::{Result, Workers, bail, unsupported};
 use parking_lot::Mutex;
 
 use crate::bucket::Bucket;
@@ -22,6 +22,7 @@ struct Shared {
     /// If given, the only local folders that may be reached, without links in their paths.
     folders: Option<Vec<PathBuf>>,
     stores: Mutex<HashMap<(String, Access), Arc<dyn Store>>>,
+    workers: Workers,
 }
 
 /// What a statement has listed. It sees the same files each time it looks, and the next statement looks anew.
@@ -81,6 +82,7 @@ impl Lake {
         cloud: Arc<dyn CloudAccess>,
         mounts: impl IntoIterator<Item = (String, PathBuf)>,
         mut folders: Option<Vec<PathBuf>>,
+        workers: Workers,
     ) -> Self {
         let mut mounts: Vec<_> =
             mounts.into_iter().map(|(url, folder)| (url.trim_end_matches('/').to_owned(), folder)).collect();
@@ -88,7 +90,7 @@ impl Lake {
         folders
             .iter_mut()
             .for_each(|folders| folders.extend(mounts.iter().filter_map(|(_, folder)| real_path(folder))));
-        Self::over(Arc::new(Shared { cloud, mounts, folders, stores: Mutex::default() }))
+        Self::over(Arc::new(Shared { cloud, mounts, folders, stores: Mutex::default(), workers }))
     }
 
     fn over(shared: Arc<Shared>) -> Self {
@@ -101,6 +103,11 @@ impl Lake {
 
     pub fn mounts(&self) -> &[(String, PathBuf)] {
         &self.shared.mounts
+    }
+
+    /// For work that comes before a scan, such as decoding footers.
+    pub(crate) fn workers(&self) -> Workers {
+        self.shared.workers
     }
 
     pub fn with_access(&self, access: Access) -> Self {

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use columnar::source::{ColumnStatistics, Partitions, Placement, ScanRequest, Source, Table, Zone};
+use columnar::source::{ColumnStatistics, Partitions, Placement, ScanRequest, Source, Summary, Table, Zone};
 use columnar::{Array, Batch, Field, Result, Value};
 use serde::{Deserialize, Serialize};
 
@@ -186,11 +186,17 @@ impl ExternalTable {
     }
 
     fn read_footers<F: footers::Footer>(&self) -> Result<Vec<Arc<F>>> {
-        footers::read(&self.files()?.iter().map(|data| &data.file).collect::<Vec<_>>())
+        footers::read(&self.files()?.iter().map(|data| &data.file).collect::<Vec<_>>(), self.lake.workers())
     }
 
     fn parquet_footers(&self) -> Result<&[Arc<parquet::Footer>]> {
         self.footers.get_or_init(|| self.read_footers()).as_deref().map_err(Clone::clone)
+    }
+
+    /// Whether its rows are just those of Parquet files, with none dropped or repaired.
+    fn is_parquet_as_stored(&self) -> bool {
+        let tolerance = &self.description.tolerance;
+        matches!(self.description.format, Format::Parquet) && !tolerance.drops_rows() && !tolerance.changes_values()
     }
 
     fn key_values(&self, key: usize) -> Array {
@@ -260,9 +266,22 @@ impl Table for ExternalTable {
         })
     }
 
+    fn summary(&self, columns: &[usize]) -> Result<Option<(u64, Vec<Summary>)>> {
+        // COUNT(*) alone reads no page anyway, and as a scan it is logged.
+        if columns.is_empty() || !self.is_parquet_as_stored() || self.columns.unnested.is_some() {
+            return Ok(None);
+        }
+        let footers = self.parquet_footers()?;
+        let summary = |&column: &usize| match &self.columns.sources[column] {
+            columns::Source::Stored(wanted) => parquet::summary(footers, &self.description, wanted),
+            _ => None,
+        };
+        let rows = footers.iter().map(|footer| footer.rows() as u64).sum();
+        Ok(columns.iter().map(summary).collect::<Option<_>>().map(|summaries| (rows, summaries)))
+    }
+
     fn may_read_twice(&self) -> bool {
-        let tolerance = &self.description.tolerance;
-        matches!(self.description.format, Format::Parquet) && !tolerance.drops_rows() && !tolerance.changes_values()
+        self.is_parquet_as_stored()
     }
 
     fn partitions(&self) -> Option<Partitions> {

@@ -164,7 +164,7 @@ impl Worker {
     /// Runs a fragment on the calling thread. Its failure is part of the reply.
     pub fn run(&self, order: &[u8], fragment: &[u8], watcher: Watcher) -> Result<Vec<u8>> {
         let (task, order) = (Arc::<Task>::default(), unpack::<Order>(order)?);
-        let new_lake = || Lake::new(self.cloud.clone(), order.mounts.clone(), None);
+        let new_lake = || Lake::new(self.cloud.clone(), order.mounts.clone(), None, Workers::ONE);
         let lake = self.lake.lock().get_or_insert_with(new_lake).for_statement();
         // Expressions are sent only up to a depth that this much SQL covers.
         let outcome =

@@ -110,11 +110,12 @@ impl Session {
                 "the warehouse was created with nodes={nodes} and slices_per_node={slices_per_node}, which cannot be changed"
             );
         }
+        let workers = Workers::new(options.threads);
         let environment = Environment {
-            lake: Lake::new(options.cloud, options.mounts, options.folders),
+            lake: Lake::new(options.cloud, options.mounts, options.folders, workers),
             glue: options.glue,
             cluster: options.cluster,
-            workers: Workers::new(options.threads),
+            workers,
             memory: Memory::shared(options.memory_limit),
             nodes,
             slices_per_node,

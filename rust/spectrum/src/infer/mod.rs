@@ -42,11 +42,19 @@ pub fn infer(lake: &Lake, location: &str, hints: &Hints, fold_names: bool) -> Re
     let (format, each): (_, Vec<_>) = match hints.format.as_deref().map_or_else(|| format_of(&files[0], hints), Ok)? {
         "parquet" => (
             Format::Parquet,
-            footers::read::<parquet::Footer>(&all())?.iter().map(|footer| footer.schema.fields()).zip(all()).collect(),
+            footers::read::<parquet::Footer>(&all(), lake.workers())?
+                .iter()
+                .map(|footer| footer.schema.fields())
+                .zip(all())
+                .collect(),
         ),
         "orc" => (
             Format::Orc,
-            footers::read::<orc::Footer>(&all())?.iter().map(|footer| footer.schema.fields()).zip(all()).collect(),
+            footers::read::<orc::Footer>(&all(), lake.workers())?
+                .iter()
+                .map(|footer| footer.schema.fields())
+                .zip(all())
+                .collect(),
         ),
         "avro" => (
             Format::Avro { schema: None, as_text: None },

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow::datatypes::DataType;
 use bytes::Bytes;
-use columnar::source::{ColumnStatistics, Zone};
+use columnar::source::{ColumnStatistics, Summary, Zone};
 use columnar::{Layout, Result, SqlType, Value, Vector, trim_blanks};
 use expr::nested::imported_type;
 use parquet::arrow::arrow_reader::{ArrowReaderMetadata, ArrowReaderOptions};
@@ -179,6 +179,15 @@ impl FileColumn {
         Zone { min, max, may_have_nulls, may_have_values: nulls != Some(group.num_rows() as u64) }
     }
 
+    /// `None` unless the statistics hold the very least and greatest value, and count the NULLs.
+    fn summary(&self, group: &RowGroupMetaData) -> Option<Summary> {
+        let statistics = group.column(self.leaves.start).statistics().filter(|_| self.plain.is_some())?;
+        let (zone, nulls) = (self.zone(group), statistics.null_count_opt()?);
+        let is_exact = statistics.min_is_exact() && statistics.max_is_exact() && !self.stored.is_text();
+        let is_known = !zone.may_have_values || is_exact && !zone.min.is_null() && !zone.max.is_null();
+        (is_known && nulls <= group.num_rows() as u64).then_some(Summary { zone, nulls })
+    }
+
     /// The bytes that the file would have for a value, where only one stored value reads as it.
     pub fn stored_bytes(&self, value: &Value) -> Option<Vec<u8>> {
         let is_exact = self.stored == self.declared
@@ -207,6 +216,22 @@ impl FileColumn {
         // Values that hardly repeat within a row group say nothing about the next.
         (distinct * 3.0 < group.num_rows() as f64).then_some(distinct)
     }
+}
+
+/// A column's exact bounds and NULLs in all the files, if each has them.
+pub(crate) fn summary(footers: &[Arc<Footer>], table: &Description, wanted: &Wanted) -> Option<Summary> {
+    let mut all = Summary { zone: Zone::EMPTY, nulls: 0 };
+    for footer in footers {
+        let column = footer.column(table, wanted).ok()??;
+        for group in footer.groups().iter().filter(|group| group.num_rows() > 0) {
+            let own = column.summary(group)?;
+            all.nulls += own.nulls;
+            if own.zone.may_have_values {
+                all.zone.include(&own.zone);
+            }
+        }
+    }
+    Some(all)
 }
 
 pub(crate) fn statistics(footers: &[Arc<Footer>], table: &Description, wanted: &Wanted) -> ColumnStatistics {

@@ -10,7 +10,7 @@ mod plain;
 mod scan;
 mod snappy;
 
-pub(crate) use footer::{Footer, least_text, statistics};
+pub(crate) use footer::{Footer, least_text, statistics, summary};
 pub(crate) use scan::split;
 
 fn malformed(cause: impl std::fmt::Display) -> columnar::Error {
