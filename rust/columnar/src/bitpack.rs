@@ -3,10 +3,6 @@
 
 use crate::select::map;
 
-pub fn width_of(greatest: u64) -> u32 {
-    u64::BITS - greatest.leading_zeros()
-}
-
 pub fn packed_bytes(values: usize, width: u32) -> usize {
     (values * width as usize).div_ceil(8)
 }

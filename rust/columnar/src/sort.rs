@@ -7,7 +7,6 @@
 use arrow::buffer::ScalarBuffer;
 use serde::{Deserialize, Serialize};
 
-use crate::bitpack::width_of;
 use crate::select::{gather, map, min_max};
 use crate::task::{Task, checkpoint};
 use crate::{Array, Interner, Layout, Result, Strings, Values, Vector, Workers, float_order};
@@ -34,7 +33,7 @@ struct Codes {
 impl Codes {
     fn new(values: ScalarBuffer<i64>, descending: bool) -> Self {
         let (least, greatest) = min_max(&values);
-        Self { values, origin: if descending { greatest } else { least }, bits: width_of(greatest.abs_diff(least)) }
+        Self { values, origin: if descending { greatest } else { least }, bits: greatest.abs_diff(least).bit_width() }
     }
 }
 
@@ -252,7 +251,7 @@ pub fn sorted_rows(keys: &[(Array, Direction)], rows: usize, workers: Workers) -
     let workers = workers.for_rows(rows);
     let fields: Vec<_> =
         workers.map(keys, |(array, direction)| encode(array, *direction, workers))?.into_iter().flatten().collect();
-    let key = Key { bits: fields.iter().map(|field| field.bits).sum(), fields, row_bits: width_of(rows as u64) };
+    let key = Key { bits: fields.iter().map(|field| field.bits).sum(), fields, row_bits: rows.bit_width() };
     let (mut words, mut order) = (vec![0; rows], vec![0; rows]);
     workers.map(words.chunks_mut(STRETCH_ROWS).zip((0..).step_by(STRETCH_ROWS)), |(words, first)| {
         words.iter_mut().zip(first..).for_each(|(word, row)| *word = row);

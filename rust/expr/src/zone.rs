@@ -32,7 +32,7 @@ const ABBREVIATIONS: &str = "ACDT 630 ACST 570 ADT -180 AEDT 660 AEST 600 AKDT -
 /// `+hh`, `+hh:mm` or `+hhmm` in microseconds, with the sign as written.
 pub(crate) fn parse_offset(text: &str) -> Option<i64> {
     let text = text.trim();
-    let digits = text.strip_prefix(['+', '-']).unwrap_or(text).trim_start();
+    let digits = text.trim_prefix(['+', '-']).trim_start();
     let (hours, minutes) = match digits.split_once(':') {
         Some(parts) => parts,
         None if digits.len() > 2 => digits.split_at_checked(digits.len() - 2)?,

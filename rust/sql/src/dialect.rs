@@ -67,7 +67,7 @@ impl Dialect for Redshift {
         supports_connect_by, supports_filter_during_aggregation, supports_group_by_expr, supports_nested_comments,
         supports_notnull_operator, supports_outer_join_operator, supports_select_exclude, supports_select_wildcard_exclude,
         supports_string_literal_backslash_escape, supports_string_literal_concatenation_with_newline,
-        supports_top_before_distinct, supports_window_function_null_treatment_arg,
+        supports_tilde_like_match_operator, supports_top_before_distinct, supports_window_function_null_treatment_arg,
     }
 
     fn get_next_precedence(&self, parser: &Parser) -> Option<Result<u8, ParserError>> {
@@ -104,11 +104,6 @@ impl Dialect for Redshift {
         if matches!(&parser.peek_token_ref().token, Token::Word(word) if is_postfix_isnull(word, parser)) {
             parser.advance_token();
             return Some(Ok(Expr::IsNull(Box::new(left.clone()))));
-        }
-        let opens_twice =
-            (1..3).any(|ahead| (ahead..ahead + 2).all(|ahead| parser.peek_nth_token_ref(ahead).token == Token::LParen));
-        if opens_twice && let Ok(Some((negated, list))) = parser.maybe_parse(list_of_subqueries) {
-            return Some(Ok(Expr::InList { expr: Box::new(left.clone()), list, negated }));
         }
         let xor = |right| Expr::BinaryOp {
             left: Box::new(left.clone()),
@@ -159,18 +154,5 @@ fn is_plain_name(word: &Word, next: &Token) -> bool {
             alias.quote_style.is_some()
         }
         _ => false,
-    }
-}
-
-/// `IN ((select ...), ...)`, which sqlparser would take for one subquery.
-fn list_of_subqueries(parser: &mut Parser) -> Result<(bool, Vec<Expr>), ParserError> {
-    let negated = parser.parse_keyword(Keyword::NOT);
-    parser.expect_keyword_is(Keyword::IN)?;
-    parser.expect_token(&Token::LParen)?;
-    let list = parser.parse_comma_separated(Parser::parse_expr)?;
-    parser.expect_token(&Token::RParen)?;
-    match list.as_slice() {
-        [Expr::Subquery(_) | Expr::Nested(_)] => parser.expected("a list", parser.peek_token()),
-        _ => Ok((negated, list)),
     }
 }

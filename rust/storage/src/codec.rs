@@ -36,7 +36,7 @@ pub fn encode(array: &Array, encoding: Encoding, out: &mut Vec<u8>) {
     let (flag, compressed) = match encoding {
         Encoding::Zstd => (ZSTD, zstd::bulk::compress(body, 3).expect("compressing in memory cannot fail")),
         Encoding::Raw | Encoding::Packed | Encoding::Delta => return,
-        _ if encoding == Encoding::Lz4 || array.layout() == Layout::Text => (LZ4, lz4_flex::compress(body)),
+        _ if encoding == Encoding::Lz4 || array.layout() == Layout::Text => (LZ4, lz4_flex::block::compress(body)),
         _ => return,
     };
     let length = body.len();
@@ -106,7 +106,7 @@ fn open<'a>(mut block: Reader<'a>) -> Result<(u8, Cow<'a, [u8]>)> {
     }
     let length = Some(block.u32()?).filter(|&length| length <= i32::MAX as usize).ok_or_else(damaged)?;
     let body = if flags & LZ4 != 0 {
-        lz4_flex::decompress(block.0, length).ok()
+        lz4_flex::block::decompress(block.0, length).ok()
     } else {
         zstd::bulk::decompress(block.0, length).ok()
     };
@@ -116,7 +116,7 @@ fn open<'a>(mut block: Reader<'a>) -> Result<(u8, Cow<'a, [u8]>)> {
 /// Fails unless every code of a block is below `entries`, which [`decode_codes`] takes for granted.
 pub fn check_codes(block: Reader, rows: usize, entries: usize) -> Result<()> {
     let greatest = columnar::select::greatest(&Integers::read(&mut Reader(&open(block)?.1), rows)?.codes(None));
-    ((greatest as usize) < entries).then_some(()).ok_or_else(damaged)
+    ((greatest as usize) < entries).ok_or_else(damaged)
 }
 
 /// Decodes the selected rows of a block of `rows` dictionary codes.

@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use columnar::bitpack::width_of;
 use columnar::select::{gather, min_max, positions};
 use columnar::sort::{Direction, ascending_rows, sorted_rows};
 use columnar::task::checkpoint;
@@ -77,12 +76,12 @@ pub fn pays_for_numbers(array: &Array, distinct: f64) -> bool {
     let plain_width = match &array.values {
         Values::Int(values) if !values.is_sorted() => {
             let (least, greatest) = min_max(values);
-            width_of(greatest.abs_diff(least))
+            greatest.abs_diff(least).bit_width()
         }
         Values::Float(_) => 32,
         _ => 0,
     };
-    distinct * 16.0 < array.len() as f64 && distinct < 8192.0 && width_of(distinct as u64) + 5 <= plain_width
+    distinct * 16.0 < array.len() as f64 && distinct < 8192.0 && (distinct as u64).bit_width() + 5 <= plain_width
 }
 
 pub fn code_numbers(array: &Array) -> Vector {

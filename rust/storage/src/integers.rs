@@ -6,7 +6,7 @@
 //! | 1, delta | `first: i64`, a list of differences | `first` plus differences `0..i` |
 //! | 2, runs | `count: u32`, a list of values, a list of lengths | the value of the run that holds `i` |
 
-use columnar::bitpack::{self, packed_bytes, width_of};
+use columnar::bitpack::{self, packed_bytes};
 use columnar::select::{gather, min_max};
 use columnar::{Result, vectorized};
 
@@ -38,7 +38,7 @@ impl Frame {
                 (step, other) = (other, step % other);
             }
         }
-        Self { base, step: step.max(1), width: width_of(span / step.max(1)) }
+        Self { base, step: step.max(1), width: (span / step.max(1)).bit_width() }
     }
 
     fn write(&self, values: &[i64], out: &mut Vec<u8>) {

@@ -7,7 +7,6 @@
 use std::borrow::Cow;
 use std::hint::select_unpredictable;
 
-use columnar::bitpack::width_of;
 use columnar::hash::mix;
 use columnar::select::{gather, greatest, map, min_max, offsets, positions};
 use columnar::slots::{TaggedSlots, WARMED_ROWS};
@@ -56,7 +55,7 @@ impl Field {
         if !first && span <= self.mask() && self.holds(least) && self.holds(greatest) {
             return false;
         }
-        self.bits = width_of(if first { span } else { span.saturating_add(span / 4) }).max(self.bits);
+        self.bits = span.saturating_add(if first { 0 } else { span / 4 }).bit_width().max(self.bits);
         let from_zero = least >= 0 && greatest as u64 <= self.mask();
         self.base = if from_zero { 0 } else { least.wrapping_sub(((self.mask() - span) / 2).min(span / 8) as i64) };
         true

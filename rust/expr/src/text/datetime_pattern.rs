@@ -197,7 +197,7 @@ impl Pattern {
                     let skipped = |next: char| {
                         next == *literal || !next.is_ascii_alphanumeric() || literal.is_alphabetic() || next == 'T'
                     };
-                    rest = rest.strip_prefix(skipped).unwrap_or(rest);
+                    rest = rest.trim_prefix(skipped);
                 }
                 Item::Field { name, ordinal, .. } => {
                     let adjoining = matches!(self.items.get(index + 1), Some(Item::Field { .. }));

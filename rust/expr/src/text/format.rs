@@ -1,6 +1,6 @@
 //! Writing values as Redshift does in a cast to text.
 
-use std::fmt::Write;
+use std::fmt::{NumBuffer, Write};
 
 use columnar::arrow_io::interval_parts;
 use columnar::{Array, Layout, SqlType, Value, Values};
@@ -53,15 +53,15 @@ fn write_exact(value: i128, ty: SqlType, zone: TimeZoneRule, out: &mut String) {
             out.push_str("+00");
         }
         SqlType::Interval => write_interval(value, out),
-        _ => out.push_str(itoa::Buffer::new().format(narrow)),
+        _ => out.push_str(narrow.format_into(&mut NumBuffer::new())),
     }
 }
 
 pub(crate) fn write_decimal(value: i128, scale: u8, out: &mut String) {
     let scale = usize::from(scale);
     out.extend((value < 0).then_some('-'));
-    let mut digits = itoa::Buffer::new();
-    let digits = digits.format(value.unsigned_abs());
+    let mut digits = NumBuffer::new();
+    let digits = value.unsigned_abs().format_into(&mut digits);
     out.extend(std::iter::repeat_n('0', (scale + 1).saturating_sub(digits.len())));
     out.push_str(digits);
     if scale > 0 {
@@ -107,9 +107,9 @@ pub(super) fn write_padded(value: i64, width: usize, out: &mut String) {
         out.push(char::from(b'0' | (value as u8 / 10) & 15));
         return out.push(char::from(b'0' | (value as u8 % 10) & 15));
     }
-    let mut digits = itoa::Buffer::new();
+    let mut digits = NumBuffer::new();
     out.extend((value < 0).then_some('-'));
-    let digits = digits.format(value.unsigned_abs());
+    let digits = value.unsigned_abs().format_into(&mut digits);
     (digits.len() + usize::from(value < 0)..width).for_each(|_| out.push('0'));
     out.push_str(digits);
 }
@@ -196,7 +196,7 @@ impl Writer {
                 } else {
                     digits.format_finite(floats[row])
                 };
-                out.push_str(digits.strip_suffix(".0").unwrap_or(digits));
+                out.push_str(digits.trim_suffix(".0"));
             }
             Values::Int(flags) if self.0 == SqlType::Boolean => out.push(if flags[row] == 0 { 'f' } else { 't' }),
             _ => write_exact(values.exact(row), self.0, TimeZoneRule::UTC, out),

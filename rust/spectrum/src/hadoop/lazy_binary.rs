@@ -42,7 +42,7 @@ pub fn write_text(mut field: &[u8], ty: SqlType, out: &mut Vec<u8>) -> io::Resul
     };
     match ty {
         _ if ty.is_text() => return out.write_all(if **field == [EMPTY] { &[] } else { field }),
-        SqlType::Varbyte(_) => return out.write_all(hex(field.strip_prefix(&[EMPTY]).unwrap_or(field)).as_bytes()),
+        SqlType::Varbyte(_) => return out.write_all(hex(field.trim_prefix(&[EMPTY])).as_bytes()),
         SqlType::Boolean => write!(out, "{}", read_array(field)? != [0]),
         SqlType::SmallInt if field.len() == 1 => write!(out, "{}", i8::from_be_bytes(read_array(field)?)),
         SqlType::SmallInt => write!(out, "{}", i16::from_be_bytes(read_array(field)?)),

@@ -15,7 +15,7 @@ fn reads_as(text: &str, ty: SqlType, time_format: &TimeFormat) -> bool {
 }
 
 fn number_type(text: &[u8]) -> Option<SqlType> {
-    let digits = text.strip_prefix(b"-").unwrap_or(text);
+    let digits = text.trim_prefix(b"-");
     // Such as a postal code or a phone number.
     if matches!(digits, [b'0', b'0'..=b'9', ..] | [b'+', ..] | []) {
         return None;

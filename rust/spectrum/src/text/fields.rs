@@ -97,7 +97,7 @@ pub(crate) fn plain_number(text: &[u8], mark: u8) -> Option<Vec<u8>> {
     let (text, separator) = (text.trim_ascii(), if mark == b',' { b'.' } else { b',' });
     let (whole, fraction) = text.split_at(text.iter().position(|&byte| byte == mark).unwrap_or(text.len()));
     let mut groups = whole.split(|&byte| byte == separator);
-    let first = groups.next().map(|first| first.strip_prefix(b"-").unwrap_or(first))?;
+    let first = groups.next().map(|first| first.trim_prefix(b"-"))?;
     let is_grouped = |group: &[u8]| group.len() == 3 && (1..=3).contains(&first.len()) && first[0] != b'0';
     let plain = text.iter().filter(|&&byte| byte != separator).map(|&byte| if byte == mark { b'.' } else { byte });
     (groups.all(is_grouped) && !fraction.contains(&separator)).then(|| plain.collect())

@@ -9,7 +9,7 @@ use expr::library::{MatchKind, call, text_match};
 use expr::{Comparison, Expr};
 
 use super::Binder;
-use crate::ast::{self, BinaryOperator as Binary, Expr as Syntax, UnaryOperator as Unary};
+use crate::ast::{self, BinaryOperator as Binary, Expr as Syntax, InTarget, UnaryOperator as Unary};
 use crate::types::{TypeUse, parse_type};
 
 pub(super) fn comparison(op: &Binary) -> Option<Comparison> {
@@ -69,7 +69,7 @@ impl Binder<'_> {
             Syntax::BinaryOp { left, op, right } => binder.binary(left, op, right),
             Syntax::Subquery(_)
             | Syntax::Exists { .. }
-            | Syntax::InSubquery { .. }
+            | Syntax::In { target: InTarget::Subquery(_), .. }
             | Syntax::AnyOp { .. }
             | Syntax::AllOp { .. } => binder.subquery(expr),
             _ => binder.predicate(expr),
@@ -189,12 +189,14 @@ impl Binder<'_> {
                 };
                 negated_if(*negated, coerce::reusing(operand, between)?)
             }
-            Syntax::InList { expr, list, negated } if matches!(**expr, Syntax::Tuple(_)) => {
+            Syntax::In { expr, target: InTarget::List(list), negated, global: false }
+                if matches!(**expr, Syntax::Tuple(_)) =>
+            {
                 let operand = self.row(expr)?;
                 let matches = list.iter().map(|item| compare_rows(operand.clone(), Comparison::Eq, self.row(item)?));
                 negated_if(*negated, Expr::any(matches.collect::<Result<Vec<_>>>()?))
             }
-            Syntax::InList { expr, list, negated } => negated_if(
+            Syntax::In { expr, target: InTarget::List(list), negated, global: false } => negated_if(
                 *negated,
                 coerce::reusing(self.expr(expr)?, |operand| coerce::in_list(operand, self.exprs(list)?))?,
             ),

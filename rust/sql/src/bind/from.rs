@@ -143,7 +143,8 @@ impl Binder<'_> {
                 .map(|column| column.name.clone())
                 .filter(|name| right.visible().any(|other| other.name == *name))
                 .collect(),
-            _ => Vec::new(),
+            JoinConstraint::UsingAlias(..) => unsupported!("an alias after USING"),
+            JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
         };
         let (mut merged, mut conditions) = (Vec::new(), Vec::new());
         for name in &shared {

@@ -51,7 +51,9 @@ impl Binder<'_> {
                 let plan = self.query(subquery)?.plan;
                 (self.mark(plan, Vec::new()), *negated)
             }
-            Syntax::InSubquery { expr, subquery, negated } => (self.any(expr, Comparison::Eq, subquery)?, *negated),
+            Syntax::In { expr, target: ast::InTarget::Subquery(subquery), negated, global: false } => {
+                (self.any(expr, Comparison::Eq, subquery)?, *negated)
+            }
             Syntax::AnyOp { left, compare_op, right, .. } => {
                 let (comparison, query) = quantified(compare_op, right)?;
                 (self.any(left, comparison, &query)?, false)

@@ -226,8 +226,11 @@ impl Store {
                             number(2)?,
                             row.get_ref(4)?.as_blob_or_null()?.map(Arc::from),
                         );
-                        let deleted =
-                            row.get_ref(3)?.as_blob_or_null()?.map(lz4_flex::decompress_size_prepended).transpose()?;
+                        let deleted = row
+                            .get_ref(3)?
+                            .as_blob_or_null()?
+                            .map(lz4_flex::block::decompress_size_prepended)
+                            .transpose()?;
                         let deleted = deleted
                             .map(|bytes| bytes.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word)).collect());
                         Ok(Part {
@@ -324,7 +327,9 @@ fn write_object(connection: &Connection, old: Option<&Object>, new: Option<&Obje
     for Part { segment, deleted, .. } in &after.parts {
         let marks = || {
             deleted.as_ref().map(|words| {
-                lz4_flex::compress_prepend_size(&words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>())
+                lz4_flex::block::compress_prepend_size(
+                    &words.iter().flat_map(|word| word.to_le_bytes()).collect::<Vec<_>>(),
+                )
             })
         };
         match gone.remove(&segment.id) {
