@@ -27,7 +27,7 @@ def to_pandas(table: pa.Table, coerce_float: bool) -> pd.DataFrame:
     if coerce_float:
         table = _converted(table, pa.types.is_decimal, _floats, pa.float64())
     # pyarrow would turn integers with NULLs into floats, which round a BIGINT, and booleans into objects.
-    nullable = {
+    nullable: dict[pa.DataType, pd.api.extensions.ExtensionDtype] = {
         pa.bool_(): pd.BooleanDtype(),
         pa.int16(): pd.Int16Dtype(),
         pa.int32(): pd.Int32Dtype(),

@@ -64,7 +64,7 @@ impl Error {
     /// Points a mistake in a statement at a place in its SQL, unless a narrower one is known.
     pub fn at(mut self, position: (u64, u64)) -> Self {
         self.0.position =
-            self.0.position.or(Some(position).filter(|_| self.kind() == ErrorKind::Programming && position.0 > 0));
+            self.0.position.or((self.kind() == ErrorKind::Programming && position.0 > 0).then_some(position));
         self
     }
 

@@ -275,7 +275,7 @@ fn expand<T: Pod>(mut values: &[T], nulls: &NullBuffer, filler: T) -> Vec<T> {
     let fillers = unsafe { _mm512_loadu_si512([filler; 16].as_ptr().cast()) };
     let mut spread = Vec::<T>::with_capacity(nulls.len() / 64 * 64 + 64);
     let words = nulls.inner().bit_chunks();
-    for (room, word) in spread.spare_capacity_mut().chunks_exact_mut(64).zip(words.iter_padded()) {
+    for (room, word) in spread.spare_capacity_mut().as_chunks_mut::<64>().0.iter_mut().zip(words.iter_padded()) {
         for (index, room) in room.chunks_exact_mut(lanes).enumerate() {
             let valid = word >> (index * lanes) & !(u64::MAX << lanes);
             let readable = !u64::MAX.unbounded_shl(size_of_val(values).min(64) as u32);

@@ -189,7 +189,7 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
         }
         (_, Double) if from.digits().is_some() => {
             // Both operands are exact, so the quotient is correctly rounded.
-            let one = Some(power_of_ten(from.scale()) as f64).filter(|_| from.scale() <= 18);
+            let one = (from.scale() <= 18).then(|| power_of_ten(from.scale()) as f64);
             let shortcut = move |args: &[_]| {
                 one.zip(ints_below(&args[0], 1 << 53))
                     .map(|(one, values)| map(values.ints(), move |value| value as f64 / one).into())
@@ -209,8 +209,7 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
                 let all_fit = positions(values.floats(), move |value| value.abs() < limit).len() == values.len();
                 all_fit.then(|| map(values.floats(), |value| whole_part(value.round())).into())
             };
-            call.shortcut(shortcut)
-                .exacts(to, |row| Ok(Some(row.float(0).round() as i128).filter(|_| !row.float(0).is_nan())))
+            call.shortcut(shortcut).exacts(to, |row| Ok((!row.float(0).is_nan()).then(|| row.float(0).round() as i128)))
         }
         (Real | Double, Decimal(..)) => call
             .shortcut(move |args| round_doubles(&args[0], to).filter(|_| from == Double))
@@ -238,7 +237,7 @@ fn convert(mut call: Call, to: SqlType, mode: CastMode) -> Result<Expr> {
 
 /// Rounds as the shortest text of each would. Below 15 digits, that text is a half only if the double is the nearest to it.
 fn round_doubles(values: &Vector, to: SqlType) -> Option<Array> {
-    let (values, one) = (values.flat(), Some(power_of_ten(to.scale()) as f64).filter(|_| to.scale() <= 18)?);
+    let (values, one) = (values.flat(), (to.scale() <= 18).then(|| power_of_ten(to.scale()) as f64)?);
     let limit = to.range().1.min(10i128.pow(13)) as f64;
     let all_fit = positions(values.floats(), move |value| value.abs() * one < limit).len() == values.len();
     let rounded = move |value: f64| {

@@ -30,7 +30,7 @@ fn factored(mut branches: Vec<Vec<Expr>>) -> Expr {
 /// A weaker condition on `columns` alone that an OR implies, to filter one side of a join early.
 pub fn implied(condition: &Expr, columns: &[Column]) -> Option<Expr> {
     match condition.op {
-        _ if condition.reads_only(columns) => Some(condition.clone()).filter(|_| !condition.may_fail()),
+        _ if condition.reads_only(columns) => (!condition.may_fail()).then(|| condition.clone()),
         Op::And => Some(Expr::all(condition.args.iter().filter_map(|term| implied(term, columns))))
             .filter(|all| all.as_literal().is_none()),
         Op::Or => {

@@ -191,7 +191,7 @@ fn decode_as_documents(
     container.for_each_batch(blocks, None, |batch| {
         let documents = expr::nested::import_any(&(Arc::new(StructArray::from(batch)) as ArrayRef))
             .map_err(|cause| cause.within(format_args!("file {}", container.file.url)))?;
-        let text = documents.strings().iter().flat_map(|document| document.bytes().chain([b'\n'])).collect();
+        let text = documents.strings().iter().flat_map(|document| document.bytes().chain(*b"\n")).collect();
         before += documents.len();
         decoder.deliver(Stretch::new(text, b'\n'), &|| Ok(before - documents.len()), delivery)
     })

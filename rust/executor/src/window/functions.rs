@@ -179,7 +179,7 @@ impl Call {
         defaults: Option<Array>,
         seed: &mut Seed,
     ) -> Array {
-        let (rows, skipping) = (values.len(), Some(&values).filter(|_| self.call.ignore_nulls));
+        let (rows, skipping) = (values.len(), self.call.ignore_nulls.then_some(&values));
         let (before, counted) = (counts_before(skipping, rows), skipping.map(Array::valid_rows));
         let among = |rows: Range<usize>| i64::from(before[rows.start])..i64::from(before[rows.end]);
         let find = |index: i64, among: Range<i64>| {

@@ -44,7 +44,7 @@ impl Context<'_> {
         for object in doomed {
             if let Some(database) = self.glue_of(self.schema_of(&object).as_deref())? {
                 self.check_writable().and_then(|()| database.drop_table(object.name()))?;
-            } else if let Some(database) = self.glue_of(Some(&*object).filter(|_| with_database))? {
+            } else if let Some(database) = self.glue_of(with_database.then_some(&*object))? {
                 self.outside_block("DROP EXTERNAL DATABASE").and_then(|()| self.check_writable())?;
                 if let Some(table) = database.tables(&object, false)?.first().filter(|_| !cascade) {
                     bail!(
