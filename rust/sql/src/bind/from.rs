@@ -143,7 +143,7 @@ impl Binder<'_> {
                 .map(|column| column.name.clone())
                 .filter(|name| right.visible().any(|other| other.name == *name))
                 .collect(),
-            JoinConstraint::UsingAlias(..) => unsupported!("an alias after USING"),
+            JoinConstraint::UsingAlias(..) => bail!(Programming, "USING takes no alias"),
             JoinConstraint::On(_) | JoinConstraint::None => Vec::new(),
         };
         let (mut merged, mut conditions) = (Vec::new(), Vec::new());
