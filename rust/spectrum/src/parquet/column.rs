@@ -60,7 +60,7 @@ impl PageDecoder {
         pages: Option<Vec<PageLocation>>,
         plain: Plain,
     ) -> Result<Self> {
-        let is_compressed = metadata.compression() == Compression::SNAPPY && snappy::is_available();
+        let is_compressed = metadata.compression() == Compression::SNAPPY;
         let codec = if is_compressed { Compression::UNCOMPRESSED } else { metadata.compression() };
         let as_read = metadata.clone().into_builder().set_compression(codec).build().map_err(malformed)?;
         Ok(Self {

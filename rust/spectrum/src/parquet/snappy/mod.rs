@@ -1,8 +1,9 @@
-//! Decompresses Snappy pages with AVX-512. Other processors leave that to the parquet crate.
+//! Decompresses Snappy pages.
 //!
 //! A Snappy stream is a list of tags, each a literal or a copy of earlier output. Most are taken many at a time, by
-//! [`windows`]; the others, and those at the end, are followed here one by one.
+//! `windows` with AVX-512 and otherwise by [`stretches`]. The others, and those at the end, are followed here one by one.
 
+mod stretches;
 #[cfg(target_arch = "x86_64")]
 mod windows;
 
@@ -13,18 +14,29 @@ use super::malformed;
 
 /// A tag of two bytes gives at most 64.
 const GREATEST_RATIO: usize = 32;
-/// Room after the output, in which windows work.
+/// Room after the output, in which windows and stretches work.
 const SPARE_BYTES: usize = 13 << 10;
 
-pub(super) fn is_available() -> bool {
+/// Follows as many tags as it can.
+type FastWay = fn(&mut Decoder, usize) -> Option<()>;
+
+const BY_STRETCHES: FastWay = |decoder, end| decoder.stretches(end);
+
+fn fastest_way() -> FastWay {
     #[cfg(target_arch = "x86_64")]
-    return is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("avx512bw");
-    #[cfg(not(target_arch = "x86_64"))]
-    false
+    if is_x86_feature_detected!("avx512vbmi") && is_x86_feature_detected!("avx512bw") {
+        // SAFETY: the processor has AVX-512 VBMI and BW.
+        return |decoder, end| unsafe { decoder.windows(end) };
+    }
+    BY_STRETCHES
 }
 
 /// The first `plain` bytes of the page are not compressed.
 pub(super) fn decompress(page: &Bytes, plain: usize) -> Result<Bytes> {
+    decompress_by(fastest_way(), page, plain)
+}
+
+fn decompress_by(way: FastWay, page: &Bytes, plain: usize) -> Result<Bytes> {
     let damaged = || malformed("a page is not valid Snappy");
     let (head, stream) = page.split_at_checked(plain).ok_or_else(damaged)?;
     if stream.is_empty() {
@@ -35,7 +47,7 @@ pub(super) fn decompress(page: &Bytes, plain: usize) -> Result<Bytes> {
     let mut decoder =
         Decoder { input: stream, at: tags + 1, out: Vec::with_capacity(plain + length + SPARE_BYTES), start: plain };
     decoder.out.extend_from_slice(head);
-    decoder.run(plain + length).ok_or_else(damaged)?;
+    decoder.run(way, plain + length).ok_or_else(damaged)?;
     Ok(decoder.out.into())
 }
 
@@ -49,16 +61,12 @@ struct Decoder<'a> {
 }
 
 impl Decoder<'_> {
-    fn run(&mut self, end: usize) -> Option<()> {
+    fn run(&mut self, way: FastWay, end: usize) -> Option<()> {
         // Where windows keep meeting tags that they cannot take, more and more tags are done without them.
         let mut alone = 1;
         while self.at < self.input.len() {
             let before = self.at;
-            #[cfg(target_arch = "x86_64")]
-            if is_available() {
-                // SAFETY: the processor has AVX-512 VBMI and BW.
-                unsafe { self.windows(end) }?;
-            }
+            way(self, end)?;
             alone = if self.at - before < 256 { (alone * 2).min(64) } else { 1 };
             for _ in 0..alone {
                 if self.at < self.input.len() {
@@ -126,7 +134,12 @@ mod tests {
     fn it_reads_what_snap_writes() {
         for sample in samples() {
             let page = [b"levels".as_slice(), &snap::raw::Encoder::new().compress_vec(&sample).unwrap()].concat();
-            assert_eq!(decompress(&page.into(), 6).unwrap(), [b"levels".as_slice(), &sample].concat());
+            for way in [fastest_way(), BY_STRETCHES] {
+                assert_eq!(
+                    decompress_by(way, &page.clone().into(), 6).unwrap(),
+                    [b"levels".as_slice(), &sample].concat()
+                );
+            }
         }
     }
 
@@ -139,7 +152,45 @@ mod tests {
                 damaged[at] = mix(seed + 1) as u8;
                 damaged.truncate(if seed % 10 == 0 { at + 1 } else { usize::MAX });
                 let expected = snap::raw::Decoder::new().decompress_vec(&damaged).ok();
-                assert_eq!(decompress(&damaged.into(), 0).ok().map(Vec::from), expected, "seed {seed}");
+                for way in [fastest_way(), BY_STRETCHES] {
+                    assert_eq!(
+                        decompress_by(way, &damaged.clone().into(), 0).ok().map(Vec::from),
+                        expected,
+                        "seed {seed}"
+                    );
+                }
+            }
+        }
+    }
+
+    /// Compressors write only some of the tags that the format allows.
+    #[test]
+    fn it_follows_every_kind_of_tag() {
+        for seed in 0..300 {
+            let mut draws = (0..).map(|draw| mix(mix(seed) + draw) as usize);
+            let mut below = |limit: usize| draws.next().unwrap() % limit;
+            let (longest, farthest) = ([3, 8, 16, 32, 64][below(5)], [4, 12, 70, 600, 65_535][below(5)]);
+            let (mut tags, mut expected) = (vec![0, 7], vec![7]);
+            while expected.len() < 1 << 14 {
+                let (kind, offset) = (below(4), 1 + below(farthest.min(expected.len())));
+                let (length, offset) =
+                    if kind == 1 { (4 + below(8), offset.min(2047)) } else { (1 + below(longest), offset) };
+                match kind {
+                    0 if length > 60 => tags.extend([60 << 2, length as u8 - 1]),
+                    1 => tags.push((offset >> 8 << 5 | (length - 4) << 2 | 1) as u8),
+                    _ => tags.push(((length - 1) << 2 | kind) as u8),
+                }
+                tags.extend(&offset.to_le_bytes()[..[0, 1, 2, 4][kind]]);
+                for _ in 0..length {
+                    expected.push(if kind == 0 { below(256) as u8 } else { expected[expected.len() - offset] });
+                    tags.extend(expected.last().filter(|_| kind == 0));
+                }
+            }
+            let length = [expected.len() as u8 | 0x80, (expected.len() >> 7) as u8 | 0x80, 1];
+            let stream = Bytes::from([&length[..], &tags].concat());
+            assert_eq!(snap::raw::Decoder::new().decompress_vec(&stream).unwrap(), expected, "seed {seed}");
+            for way in [fastest_way(), BY_STRETCHES] {
+                assert_eq!(decompress_by(way, &stream, 0).unwrap(), expected, "seed {seed}");
             }
         }
     }
