@@ -1,7 +1,12 @@
 //! Bit packing in Parquet's layout, which segments use too: value `i` occupies bits `i * width..(i + 1) * width`,
 //! counted from the least significant bit of the first byte. Any one value can be read without its neighbours.
 
+use std::mem::MaybeUninit;
+
 use crate::select::map;
+
+/// The most bytes that are read for a group of eight values.
+const GROUP_WINDOW: usize = 40;
 
 pub fn packed_bytes(values: usize, width: u32) -> usize {
     (values * width as usize).div_ceil(8)
@@ -70,10 +75,18 @@ pub fn unpack(bytes: &[u8], width: u32, first: usize, count: usize, out: &mut Ve
 }
 
 fn unpack_plainly(bytes: &[u8], width: u32, count: usize, out: &mut Vec<u32>) {
-    let start = out.len();
-    out.resize(start + count, 0);
-    let done = unpack_groups(bytes, width, &mut out[start..]);
-    (done..count).for_each(|index| out[start + index] = get(bytes, width, index) as u32);
+    out.reserve(count);
+    let room = &mut out.spare_capacity_mut()[..count];
+    let mut done = unpack_groups(bytes, width, room);
+    if count - done >= 8 {
+        // Groups are read with the bytes after them, and the last few bytes may hold hundreds of values.
+        let (rest, mut padded) = (bytes.get(done / 8 * width as usize..).unwrap_or_default(), [0; 2 * GROUP_WINDOW]);
+        padded[..rest.len()].copy_from_slice(rest);
+        done += unpack_groups(&padded, width, &mut room[done..]);
+    }
+    // SAFETY: so many values were written.
+    unsafe { out.set_len(out.len() + done) };
+    out.extend((done..count).map(|index| get(bytes, width, index) as u32));
 }
 
 /// `base + step * value` for the first `count` values.
@@ -99,7 +112,7 @@ pub fn scale(offsets: &[u32], base: i64, step: i64) -> Vec<i64> {
 }
 
 /// Unpacks as many whole groups as vector instructions can, and returns how many values that was.
-fn unpack_groups(bytes: &[u8], width: u32, out: &mut [u32]) -> usize {
+fn unpack_groups(bytes: &[u8], width: u32, out: &mut [MaybeUninit<u32>]) -> usize {
     #[cfg(target_arch = "x86_64")]
     if width <= avx2::MAX_WIDTH && is_x86_feature_detected!("avx2") {
         // SAFETY: the processor has AVX2.
@@ -108,11 +121,13 @@ fn unpack_groups(bytes: &[u8], width: u32, out: &mut [u32]) -> usize {
     let mask = !u64::MAX.unbounded_shl(width);
     let mut done = 0;
     for (index, group) in out.as_chunks_mut::<8>().0.iter_mut().enumerate() {
-        let Some(window) = bytes.get(index * width as usize..).and_then(<[u8]>::first_chunk::<40>) else { break };
+        let Some(window) = bytes.get(index * width as usize..).and_then(<[u8]>::first_chunk::<GROUP_WINDOW>) else {
+            break;
+        };
         for (lane, value) in group.iter_mut().enumerate() {
             let bit = lane * width as usize % 256;
             let word = u64::from_le_bytes(*window[bit / 8..].first_chunk().expect("eight bytes"));
-            *value = (word >> (bit % 8) & mask) as u32;
+            value.write((word >> (bit % 8) & mask) as u32);
         }
         done += 8;
     }
@@ -196,6 +211,7 @@ mod avx512 {
 #[cfg(target_arch = "x86_64")]
 mod avx2 {
     use std::arch::x86_64::*;
+    use std::mem::MaybeUninit;
 
     use bytemuck::{cast, pod_read_unaligned};
 
@@ -217,7 +233,7 @@ mod avx2 {
     };
 
     #[target_feature(enable = "avx2")]
-    pub fn unpack_groups(bytes: &[u8], width: u32, out: &mut [u32]) -> usize {
+    pub fn unpack_groups(bytes: &[u8], width: u32, out: &mut [MaybeUninit<u32>]) -> usize {
         let width = width.min(MAX_WIDTH) as usize;
         let (shuffle, shifts): (__m256i, __m256i) = (cast(LANES[width].0), cast(LANES[width].1));
         let mask = _mm256_set1_epi32((1 << width) - 1);
@@ -228,7 +244,8 @@ mod avx2 {
             _mm_prefetch::<_MM_HINT_T0>(window.as_ptr().wrapping_add(2048).cast());
             let (low, high) = (&window[..16], &window[width / 2..width / 2 + 16]);
             let halves = _mm256_set_m128i(pod_read_unaligned(high), pod_read_unaligned(low));
-            *group = cast(_mm256_and_si256(_mm256_srlv_epi32(_mm256_shuffle_epi8(halves, shuffle), shifts), mask));
+            let values = _mm256_and_si256(_mm256_srlv_epi32(_mm256_shuffle_epi8(halves, shuffle), shifts), mask);
+            *group = cast::<_, [u32; 8]>(values).map(MaybeUninit::new);
             done += 8;
         }
         done

@@ -328,6 +328,18 @@ vectorized! {
 }
 
 vectorized! {
+    /// At least each value's distance from zero, and at most twice the greatest, or 1. Before AVX-512, that is
+    /// much quicker to find than [`min_max`].
+    pub fn magnitude_bound(values: &[i64]) -> u64 {
+        let mut bits = 0;
+        for &value in values {
+            bits |= value ^ value >> 63;
+        }
+        bits as u64 + 1
+    }
+}
+
+vectorized! {
     pub fn greatest(values: &[u32]) -> u32 {
         let mut greatest = 0;
         for &value in values {
@@ -373,6 +385,15 @@ mod tests {
             (0..masks.len() as u32 * 64).filter(|bit| masks[*bit as usize / 64] >> (bit % 64) & 1 == 1).collect();
         assert_eq!(set_bits(&masks), expected);
         assert_eq!(look_up_bits(&masks), expected);
+    }
+
+    #[test]
+    fn magnitudes_are_bounded_within_a_factor_of_two() {
+        let edges = [0, 1, -1, 2, -2, 255, 256, -256, -257, i64::MAX, i64::MIN];
+        for pair in edges.into_iter().flat_map(|first| edges.map(|second| [first, second])) {
+            let greatest = pair[0].unsigned_abs().max(pair[1].unsigned_abs());
+            assert!((greatest..=greatest.saturating_mul(2).max(1)).contains(&magnitude_bound(&pair)), "{pair:?}");
+        }
     }
 
     #[test]

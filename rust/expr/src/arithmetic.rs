@@ -1,7 +1,7 @@
 //! Arithmetic with Redshift's result types. Every overflow and division by zero is an error.
 
 use columnar::arrow_io::{interval, interval_parts};
-use columnar::select::{map, map_pairs, min_max, positions};
+use columnar::select::{magnitude_bound, map, map_pairs, min_max, positions};
 use columnar::{Array, Result, SqlType, Vector, bail, error};
 
 use crate::calendar::{self, MICROS_PER_DAY};
@@ -155,20 +155,24 @@ pub fn average(sum: Expr, count: Expr, ty: SqlType) -> Result<Expr> {
 fn proven(args: &[Vector], operator: Operator, factors: (i128, i128), ty: SqlType) -> Option<Array> {
     let rows = args[0].len();
     let (left, right) = (args[0].entries().narrowed()?, args[1].entries().narrowed()?);
-    let magnitude = |values: &[i64], factor: i128| {
-        let (least, greatest) = min_max(values);
-        i128::from(least.unsigned_abs().max(greatest.unsigned_abs())).checked_mul(factor)
-    };
-    let (a, b) = (magnitude(left.ints(), factors.0)?, magnitude(right.ints(), factors.1)?);
-    let bound = match operator {
-        Add | Subtract => a.checked_add(b)?,
-        Multiply => a.checked_mul(b)?,
-        Divide | Modulo if !positions(right.ints(), |divisor| divisor == 0).is_empty() => return None,
-        Divide | Modulo => a.max(b),
-    };
-    if bound > ty.range().1.min(i64::MAX.into()) {
+    if matches!(operator, Divide | Modulo) && !positions(right.ints(), |divisor| divisor == 0).is_empty() {
         return None;
     }
+    let bound_by = |magnitude: fn(&[i64]) -> u64| {
+        let scaled = |values: &Array, factor: i128| i128::from(magnitude(values.ints())).checked_mul(factor);
+        let (a, b) = (scaled(&left, factors.0)?, scaled(&right, factors.1)?);
+        let bound = match operator {
+            Add | Subtract => a.checked_add(b)?,
+            Multiply => a.checked_mul(b)?,
+            Divide | Modulo => a.max(b),
+        };
+        (bound <= ty.range().1.min(i64::MAX.into())).then_some(bound)
+    };
+    let exactly = |values: &[i64]| {
+        let (least, greatest) = min_max(values);
+        least.unsigned_abs().max(greatest.unsigned_abs())
+    };
+    let bound = bound_by(magnitude_bound).or_else(|| bound_by(exactly))?;
     let (f1, f2) = (i64::try_from(factors.0).ok()?, i64::try_from(factors.1).ok()?);
     let (left, right) = (left.ints(), right.ints());
     let results = match operator {

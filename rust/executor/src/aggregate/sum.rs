@@ -2,7 +2,7 @@
 
 use std::ops::Add;
 
-use columnar::select::{map_pairs, min_max};
+use columnar::select::{magnitude_bound, map_pairs};
 use columnar::{Array, Layout, Result, SqlType, Vector, vectorized};
 use expr::decimal::out_of_range;
 
@@ -26,8 +26,7 @@ impl Addend for i64 {
     const ROOM: f64 = 9e18;
 
     fn magnitude(values: &[Self]) -> f64 {
-        let (least, greatest) = min_max(values);
-        least.unsigned_abs().max(greatest.unsigned_abs()) as f64 * values.len() as f64
+        magnitude_bound(values) as f64 * values.len() as f64
     }
 
     fn total_of_group(values: &[Self], ids: &[u32], group: u32) -> Self {
