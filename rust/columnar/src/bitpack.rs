@@ -3,7 +3,8 @@
 
 use std::mem::MaybeUninit;
 
-use crate::select::map;
+use crate::select::{map, prefetch};
+use crate::vectorized;
 
 /// The most bytes that are read for a group of eight values.
 const GROUP_WINDOW: usize = 40;
@@ -97,11 +98,32 @@ pub fn unpack_scaled(bytes: &[u8], width: u32, count: usize, base: i64, step: i6
         return unsafe { avx512::unpack_scaled(bytes, width, count, base, step) };
     }
     if width > 32 {
-        return (0..count).map(|index| base.wrapping_add(step.wrapping_mul(get(bytes, width, index) as i64))).collect();
+        return unpack_wide(bytes, width, count, base, step);
     }
     let mut offsets = Vec::new();
     unpack_plainly(bytes, width, count, &mut offsets);
     scale(&offsets, base, step)
+}
+
+vectorized! {
+    /// As [`unpack_scaled`], for any width. In each group of eight, a value lies at the same place.
+    fn unpack_wide(bytes: &[u8], width: u32, count: usize, base: i64, step: i64) -> Vec<i64> {
+        let (mut out, mask, mut done) = (vec![0; count], !u64::MAX.unbounded_shl(width), 0);
+        let scaled = |value: u64| base.wrapping_add(step.wrapping_mul(value as i64));
+        for (index, group) in out.as_chunks_mut::<8>().0.iter_mut().enumerate() {
+            let Some(window) = bytes.get(index * width as usize..).and_then(<[u8]>::first_chunk::<80>) else { break };
+            prefetch(bytes.get(index * width as usize + 2048).unwrap_or(&window[0]));
+            let word = |at: usize| u64::from_le_bytes(*window[at..].first_chunk().expect("eight bytes"));
+            for (lane, value) in group.iter_mut().enumerate() {
+                let (at, shift) = (lane * width as usize / 8 % 64, lane as u32 * width % 8);
+                let beyond = if width > 56 { word(at + 8) << 1 << (63 - shift) } else { 0 };
+                *value = scaled((word(at) >> shift | beyond) & mask);
+            }
+            done += 8;
+        }
+        (done..count).for_each(|index| out[index] = scaled(get(bytes, width, index)));
+        out
+    }
 }
 
 pub fn scale(offsets: &[u32], base: i64, step: i64) -> Vec<i64> {
@@ -268,6 +290,7 @@ mod tests {
             assert_eq!(get_each(&bytes, width, &rows, |value| value), values, "width {width}");
             let scaled: Vec<_> = values.iter().map(|&value| (value as i64).wrapping_mul(3).wrapping_sub(7)).collect();
             assert_eq!(unpack_scaled(&bytes, width, values.len(), -7, 3), scaled, "width {width}");
+            assert_eq!(unpack_wide(&bytes, width, values.len(), -7, 3), scaled, "width {width}");
             for first in (0..10).filter(|_| width <= 32) {
                 let (mut out, mut plain) = (Vec::new(), Vec::new());
                 unpack(&bytes, width, first, values.len() - first, &mut out);
